@@ -1,0 +1,163 @@
+//! The seam between the model and what runs it: a few fused operations on matrices.
+//!
+//! Buffers are allocated once, with room for the largest batch. Each operation gives its output
+//! its shape within that room, so a forward pass allocates nothing. Operations may return before
+//! they have run, but they run in order.
+
+use crate::{Activation, Result};
+
+/// In a list of row numbers, a row of zeros.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// `x · weightᵀ + bias`, with a row of `weight` for each output.
+pub struct Linear<B: Backend> {
+    pub weight: B::Matrix,
+    pub bias: B::Floats,
+}
+
+/// A layernorm with its own scale and shift.
+pub struct Norm<B: Backend> {
+    pub gamma: B::Floats,
+    pub beta: B::Floats,
+    pub epsilon: f32,
+}
+
+/// The residual stream, kept with a mean of zero in every row.
+///
+/// Only layernorms read the stream, and they drop the mean, so every layer that adds to it has the
+/// mean taken out of its outputs when it is loaded. What is left of a layernorm is one factor a row,
+/// which the next matmul applies in its epilogue.
+pub struct Stream<B: Backend> {
+    pub values: B::Matrix,
+    pub squares: B::Squares,
+}
+
+/// A batch of RGB images, to be cut into square patches. Pixels past the last whole patch are unused.
+#[derive(Clone, Copy)]
+pub struct Patches {
+    pub images: usize,
+    pub height: usize,
+    pub width: usize,
+    pub patch: usize,
+}
+
+/// How a matrix's rows divide into sequences, which lie back to back.
+pub enum Sequences<'a, B: Backend> {
+    /// Every sequence has this many tokens.
+    Equal(usize),
+    /// Sequence `i` is rows `starts[i]..starts[i + 1]`.
+    Ragged { starts: &'a B::Indices, longest: usize },
+}
+
+/// A place to run a model.
+pub trait Backend: Sized + Send + Sync + 'static {
+    /// A row-major matrix of weights or activations.
+    type Matrix: Send + Sync;
+    /// Values that stay in f32: biases, layernorm weights and embeddings.
+    type Floats: Send + Sync;
+    /// Token ids and row numbers.
+    type Indices: Send + Sync;
+    /// Images as rows of RGB bytes.
+    type Pixels: Send + Sync;
+    /// What the back end keeps of each stream row's sum of squares.
+    type Squares: Send + Sync;
+    /// Operations recorded by [`Backend::replay`].
+    type Recording: Default + Send;
+
+    fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Self::Matrix>;
+    fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
+
+    fn reserve_matrix(&self, capacity: usize) -> Result<Self::Matrix>;
+    fn reserve_floats(&self, capacity: usize) -> Result<Self::Floats>;
+    fn reserve_indices(&self, capacity: usize) -> Result<Self::Indices>;
+    fn reserve_pixels(&self, capacity: usize) -> Result<Self::Pixels>;
+    fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>>;
+
+    /// Replaces the contents of `to`, and its length.
+    fn write_indices(&self, values: &[u32], to: &mut Self::Indices) -> Result<()>;
+    /// Replaces the contents of `to`, and its length.
+    fn write_pixels(&self, values: &[u8], to: &mut Self::Pixels) -> Result<()>;
+    /// Waits for the operations so far, and copies out the first `count` values.
+    fn read_floats(&self, from: &Self::Floats, count: usize) -> Result<Vec<f32>>;
+    /// Waits for the operations so far.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Runs `operations`, or what an earlier call recorded of them in `recording`. They must be the
+    /// same operations on the same buffers every time, with no reads or writes by the host.
+    fn replay(&self, recording: &mut Self::Recording, operations: impl FnOnce() -> Result<()>) -> Result<()>;
+
+    /// One row for each patch: `layer` applied to its values in (y, x, channel) order, where a byte
+    /// `p` stands for `(p - 128) / 128`.
+    fn embed_patches(
+        &self,
+        pixels: &Self::Pixels,
+        patches: Patches,
+        layer: &Linear<Self>,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// `out[i] = table[ids[i]]` for `i < rows`, plus `positions[places[i]]` if given. See [`NO_ROW`].
+    fn gather(
+        &self,
+        rows: usize,
+        table: (&Self::Matrix, &Self::Indices),
+        positions: Option<(&Self::Matrix, &Self::Indices)>,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    fn layer_norm(&self, x: &Self::Matrix, norm: &Norm<Self>, out: &mut Self::Matrix) -> Result<()>;
+
+    /// `out = activation(layer(x)) + residual`.
+    fn linear(
+        &self,
+        x: &Self::Matrix,
+        layer: &Linear<Self>,
+        activation: Activation,
+        residual: Option<&Self::Matrix>,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// Makes a stream of whatever was written to `stream.values`, by taking out each row's mean.
+    fn centre(&self, stream: &mut Stream<Self>) -> Result<()>;
+
+    /// `out = activation(layer(x / sqrt(mean(x²) + epsilon)))` for each row `x` of the stream.
+    fn normed_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        activation: Activation,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// `stream += layer(x)`, for a layer whose outputs have a mean of zero.
+    fn add_linear(&self, x: &Self::Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()>;
+
+    /// Self-attention, scaled by `1 / sqrt(head size)`. A row of `qkv` is the queries of all heads,
+    /// then their keys, then their values.
+    fn attention(
+        &self,
+        qkv: &Self::Matrix,
+        sequences: &Sequences<Self>,
+        heads: usize,
+        causal: bool,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// One row for each `tokens` rows of `x`: each head's values, weighted by the softmax of its scores.
+    /// A row of `x` is `width` values, then one score for each head, then any padding.
+    fn attention_pool(
+        &self,
+        x: &Self::Matrix,
+        tokens: usize,
+        heads: usize,
+        width: usize,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// Scales each row to unit length. A row of zeros stays so.
+    fn l2_normalize(&self, x: &Self::Matrix, out: &mut Self::Floats) -> Result<()>;
+
+    /// The dot product of each row of `a` with each row of `b`, row-major by `a`. Rows are `width` long.
+    fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>>;
+}

@@ -1,0 +1,3 @@
+//! The `ferroclip` program.
+
+fn main() {}

@@ -1,0 +1,8 @@
+//! CLIP and SigLIP inference on GPU kernels written in Rust.
+
+mod backend;
+
+mod error;
+
+pub use error::{Error, Result};
+pub use gpu::Activation;
