@@ -3,6 +3,7 @@
 mod backend;
 
 mod error;
+pub mod input;
 
 pub use error::{Error, Result};
 pub use gpu::Activation;

@@ -1,0 +1,73 @@
+//! PNG, WebP, GIF and BMP, through the `image` crate.
+
+use std::io::Cursor;
+
+use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+
+use super::{Decoder, Fault, MAX_PIXELS, exif};
+
+pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fault> {
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(MAX_PIXELS * 4);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder()?;
+
+    // Broken metadata does not spoil the pixels.
+    let exif = match format {
+        ImageFormat::Png => png_chunk(bytes, b"eXIf").map(<[u8]>::to_vec),
+        _ => decoder.exif_metadata().ok().flatten(),
+    };
+    let xmp = decoder.xmp_metadata().ok().flatten();
+
+    let colour = decoder.color_type();
+    let unconverted = if colour == ColorType::Rgb8 { 0 } else { colour.bytes_per_pixel().into() };
+    let whole_frame = if matches!(format, ImageFormat::WebP | ImageFormat::Gif) { 4 } else { 0 };
+    Ok(Decoder {
+        stored: decoder.dimensions(),
+        orientation: exif::orientation(exif.as_deref(), xmp.as_deref()),
+        scratch: unconverted + whole_frame,
+        read: Box::new(move |out| read(decoder, out)),
+    })
+}
+
+fn read(decoder: impl ImageDecoder, out: &mut [u8]) -> Result<(), Fault> {
+    let colour = decoder.color_type();
+    if colour == ColorType::Rgb8 {
+        return Ok(decoder.read_image(out)?);
+    }
+    let mut samples = vec![0; decoder.total_bytes() as usize];
+    decoder.read_image(&mut samples)?;
+
+    // Of a 16-bit sample, Pillow keeps the high byte.
+    let sample = usize::from(colour.bytes_per_pixel() / colour.channel_count());
+    let high = if cfg!(target_endian = "little") { sample - 1 } else { 0 };
+    let step = if colour.has_color() { sample } else { 0 };
+    let pixels = samples.chunks_exact(colour.bytes_per_pixel().into());
+    for (rgb, pixel) in out.as_chunks_mut().0.iter_mut().zip(pixels) {
+        *rgb = [pixel[high], pixel[high + step], pixel[high + 2 * step]];
+    }
+    Ok(())
+}
+
+/// Finds a chunk anywhere in a PNG file. The decoder sees only those that come before the pixels.
+fn png_chunk<'a>(png: &'a [u8], name: &[u8; 4]) -> Option<&'a [u8]> {
+    let mut rest = png.get(8..)?;
+    loop {
+        let length = u32::from_be_bytes(*rest.first_chunk()?) as usize;
+        if rest.get(4..8)? == name {
+            return rest[8..].get(..length);
+        }
+        rest = rest.get(12..)?.get(length..)?;
+    }
+}
+
+impl From<ImageError> for Fault {
+    fn from(error: ImageError) -> Self {
+        match error {
+            ImageError::IoError(error) => Self::in_memory(&error),
+            ImageError::Unsupported(error) => Self::Unsupported(error.to_string()),
+            error => Self::Broken(error.to_string()),
+        }
+    }
+}

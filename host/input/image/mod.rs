@@ -1,0 +1,167 @@
+//! Reads JPEG, PNG, WebP, GIF, BMP and TIFF images as a viewer shows them.
+//!
+//! The content decides the format, not the file's name. EXIF orientation is applied, 16-bit samples
+//! are scaled to 8 bits, CMYK is converted, alpha is dropped and an animation is its first frame.
+
+mod common;
+mod exif;
+mod jpeg;
+mod tiff;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use ::image::metadata::Orientation;
+use ::image::{DynamicImage, ImageFormat};
+
+pub use ::image::RgbImage;
+
+use crate::{Error, Result};
+
+/// The most pixels that an image may have. A larger one is refused from its header.
+pub const MAX_PIXELS: u64 = 268_435_456;
+
+/// The longest side that an image may have, since the tables of a resize grow with it.
+const MAX_SIDE: u32 = 1 << 20;
+
+/// Reads the image in a file.
+pub fn open(path: impl AsRef<Path>) -> Result<RgbImage> {
+    let path = path.as_ref();
+    let read = || -> Result<Vec<u8>, Fault> {
+        let file = File::open(path)?;
+        read(&file, file.metadata()?.len())
+    };
+    decode(&read().map_err(|fault| Error::file(path, fault))?, path)
+}
+
+/// Reads the image in `bytes`, which an error calls `name`.
+pub fn decode(bytes: &[u8], name: impl AsRef<Path>) -> Result<RgbImage> {
+    Decoder::new(bytes).and_then(Decoder::decode).map_err(|fault| Error::file(name.as_ref(), fault))
+}
+
+/// Why a file gives no image.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("the file is empty")]
+    Empty,
+    #[error("not a JPEG, PNG, WebP, GIF, BMP or TIFF image")]
+    NotAnImage,
+    #[error("the image is cut off")]
+    CutOff,
+    #[error("the image is broken: {}", .0.trim().trim_matches('"').replace('\n', " "))]
+    Broken(String),
+    #[error("unsupported kind of image: {0}")]
+    Unsupported(String),
+    #[error("{0}x{1} is over the limit of {MAX_PIXELS} pixels, or {MAX_SIDE} a side")]
+    TooLarge(u32, u32),
+}
+
+impl Fault {
+    /// The meaning of an I/O error from a decoder that reads from memory.
+    fn in_memory(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::CutOff,
+            _ => Self::Broken(error.to_string()),
+        }
+    }
+}
+
+/// Reads a file of about `length` bytes, but only the start of a large one that is no image.
+pub(crate) fn read(mut file: &File, length: u64) -> Result<Vec<u8>, Fault> {
+    const START: u64 = 1 << 20;
+    let mut bytes = Vec::with_capacity(length.min(START) as usize);
+    if file.take(START).read_to_end(&mut bytes)? as u64 == START {
+        format(&bytes)?;
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+fn format(bytes: &[u8]) -> Result<ImageFormat, Fault> {
+    use ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
+    match (bytes, ::image::guess_format(bytes)) {
+        ([], _) => Err(Fault::Empty),
+        (_, Ok(format @ (Bmp | Gif | Jpeg | Png | Tiff | WebP))) => Ok(format),
+        ([b'I', b'I', 43, 0, ..] | [b'M', b'M', 0, 43, ..], _) => Ok(Tiff),
+        _ => Err(Fault::NotAnImage),
+    }
+}
+
+/// Fills a buffer with rows of RGB bytes, in the order that the file stores them.
+type ReadPixels<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<(), Fault> + 'a>;
+
+/// An image whose header has been read, so that its cost is known before its pixels are decoded.
+pub(crate) struct Decoder<'a> {
+    /// Width and height as stored, before `orientation` applies.
+    stored: (u32, u32),
+    orientation: Orientation,
+    /// The bytes a pixel that `read` needs beside its output.
+    scratch: usize,
+    read: ReadPixels<'a>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self, Fault> {
+        let decoder = contain_panic(|| match format(bytes)? {
+            ImageFormat::Jpeg => jpeg::open(bytes),
+            ImageFormat::Tiff => tiff::open(bytes),
+            format => common::open(bytes, format),
+        })?;
+        let (width, height) = decoder.stored;
+        if width == 0 || height == 0 {
+            return Err(Fault::Broken("it has no pixels".into()));
+        }
+        if u64::from(width) * u64::from(height) > MAX_PIXELS || width.max(height) > MAX_SIDE {
+            return Err(Fault::TooLarge(width, height));
+        }
+        Ok(decoder)
+    }
+
+    /// Width and height as shown.
+    pub fn size(&self) -> (u32, u32) {
+        use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+        let (width, height) = self.stored;
+        match self.orientation {
+            Rotate90 | Rotate90FlipH | Rotate270 | Rotate270FlipH => (height, width),
+            _ => (width, height),
+        }
+    }
+
+    /// The length of the decoded image.
+    pub fn bytes(&self) -> usize {
+        self.stored.0 as usize * self.stored.1 as usize * 3
+    }
+
+    /// About the most memory that decoding takes at once, the decoded image included.
+    pub fn peak_memory(&self) -> usize {
+        let turned_copy = if self.orientation == Orientation::NoTransforms { 0 } else { 3 };
+        self.bytes() / 3 * (3 + self.scratch.max(turned_copy))
+    }
+
+    pub fn decode(self) -> Result<RgbImage, Fault> {
+        let mut image = RgbImage::new(self.stored.0, self.stored.1);
+        contain_panic(|| (self.read)(&mut image))?;
+        let mut image = DynamicImage::from(image);
+        image.apply_orientation(self.orientation);
+        Ok(image.into_rgb8())
+    }
+
+    /// Decodes into `out`, which is [`Self::bytes`] long, with no copy if the image is stored upright.
+    pub fn decode_into(self, out: &mut [u8]) -> Result<(), Fault> {
+        if self.orientation == Orientation::NoTransforms {
+            return contain_panic(|| (self.read)(out));
+        }
+        out.copy_from_slice(&self.decode()?);
+        Ok(())
+    }
+}
+
+/// A bug in a format's decoder costs one file, not the whole job.
+fn contain_panic<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    catch_unwind(AssertUnwindSafe(decode))
+        .unwrap_or_else(|_| Err(Fault::Broken("its decoder gave up".into())))
+}

@@ -1,0 +1,7 @@
+//! Files in, pixels and strings out: images as a viewer shows them, and texts as people save them.
+
+pub mod image;
+pub(crate) mod resize;
+pub mod text;
+
+pub(crate) use resize::{Filter, Resize, Size};
