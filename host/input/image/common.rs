@@ -7,6 +7,12 @@ use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limit
 use super::{Decoder, Fault, MAX_PIXELS, exif};
 
 pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fault> {
+    // The WebP decoder reads zeros past the end of a file, so go by the length in its header.
+    let riff_length = bytes.get(4..).and_then(<[u8]>::first_chunk).map(|length| u32::from_le_bytes(*length));
+    if format == ImageFormat::WebP && riff_length.is_some_and(|length| length as usize > bytes.len() - 8) {
+        return Err(Fault::CutOff);
+    }
+
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(MAX_PIXELS * 4);
@@ -67,6 +73,8 @@ impl From<ImageError> for Fault {
         match error {
             ImageError::IoError(error) => Self::in_memory(&error),
             ImageError::Unsupported(error) => Self::Unsupported(error.to_string()),
+            // The GIF decoder has an error of its own for this.
+            error if error.to_string().ends_with("Unexpected End of File") => Self::CutOff,
             error => Self::Broken(error.to_string()),
         }
     }

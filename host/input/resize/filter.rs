@@ -5,7 +5,7 @@ use std::ops::Range;
 
 /// A resampling filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Filter {
+pub enum Filter {
     Nearest,
     Lanczos,
     Bilinear,

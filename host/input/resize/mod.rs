@@ -10,14 +10,14 @@ use std::ops::Range;
 
 use image::RgbImage;
 
-pub(crate) use filter::Filter;
+pub use filter::Filter;
 
 /// Weights are fixed-point numbers with this many bits after the point.
 const PRECISION: u32 = 22;
 
 /// The size that an image is scaled to, before any crop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Size {
+pub enum Size {
     /// The short side gets this length, and the long side keeps the aspect ratio, rounded down.
     ShortSide(u32),
     Exact {
@@ -28,7 +28,7 @@ pub(crate) enum Size {
 
 /// How a model wants its images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Resize {
+pub struct Resize {
     pub size: Size,
     /// The width and height of the centre that is kept. What lies outside the image is black.
     pub crop: Option<(u32, u32)>,
@@ -50,7 +50,7 @@ impl Resize {
     }
 
     /// How to resize any image of this width and height.
-    pub fn plan(&self, (width, height): (u32, u32)) -> Plan {
+    pub(crate) fn plan(&self, (width, height): (u32, u32)) -> Plan {
         let (w, h) = (i64::from(width), i64::from(height));
         let (scaled_w, scaled_h) = match self.size {
             Size::ShortSide(side) => (i64::from(side) * w / w.min(h), i64::from(side) * h / w.min(h)),
