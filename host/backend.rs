@@ -65,6 +65,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Recording: Default + Send;
 
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Self::Matrix>;
+    /// A matrix that will only be a [`Linear`]'s weight, which a back end may lay out for its matmul.
+    fn weights(&self, outputs: usize, inputs: usize, values: &[f32]) -> Result<Self::Matrix> {
+        self.matrix(outputs, inputs, values)
+    }
     fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Self::Matrix>;

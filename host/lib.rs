@@ -1,9 +1,21 @@
 //! CLIP and SigLIP inference on GPU kernels written in Rust.
 
 mod backend;
-
+mod cpu;
 mod error;
 pub mod input;
+mod model;
 
 pub use error::{Error, Result};
 pub use gpu::Activation;
+pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
+
+/// What the program, the examples and the tests use beyond the stable API. Any release may change it.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::model::checkpoint::{Checkpoint, Stored};
+    pub use crate::model::repository::Repository;
+    pub use crate::model::runner::Timings;
+    pub use crate::model::tower::Pass;
+    pub use crate::model::{Identity, TowerShape, check_finite};
+}

@@ -1,0 +1,257 @@
+//! The CPU back end: the same fused operations in f32, on all cores.
+//!
+//! The `gemm` crate does the multiplying and `pulp` compiles the rest for the vector instructions that
+//! the machine turns out to have. Work is divided by shape alone, never by thread count, so every run
+//! gives the same bits.
+
+mod attention;
+mod matmul;
+mod matrix;
+mod vector;
+
+use rayon::prelude::*;
+
+use self::matmul::{Operand, linear, multiply};
+pub use self::matrix::Matrix;
+use self::vector::{activate, add, mean, scale};
+pub(crate) use self::vector::{dot, softmax};
+use crate::backend::{Backend, Linear, NO_ROW, Norm, Patches, Sequences, Stream};
+use crate::{Activation, Result};
+
+/// Runs a model on the CPU. Its operations are done when they return, and panic on a wrong shape.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu;
+
+impl Backend for Cpu {
+    type Matrix = Matrix;
+    type Floats = Vec<f32>;
+    type Indices = Vec<u32>;
+    type Pixels = Vec<u8>;
+    type Squares = Vec<f32>;
+    type Recording = ();
+
+    fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
+        Ok(Matrix::new(rows, columns, values))
+    }
+
+    fn weights(&self, outputs: usize, inputs: usize, values: &[f32]) -> Result<Matrix> {
+        Ok(Matrix::in_panels(outputs, inputs, values))
+    }
+
+    fn floats(&self, values: &[f32]) -> Result<Vec<f32>> {
+        Ok(values.to_vec())
+    }
+
+    fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
+        Ok(Matrix::with_capacity(capacity))
+    }
+
+    fn reserve_floats(&self, capacity: usize) -> Result<Vec<f32>> {
+        Ok(vec![0.0; capacity])
+    }
+
+    fn reserve_indices(&self, capacity: usize) -> Result<Vec<u32>> {
+        Ok(Vec::with_capacity(capacity))
+    }
+
+    fn reserve_pixels(&self, capacity: usize) -> Result<Vec<u8>> {
+        Ok(Vec::with_capacity(capacity))
+    }
+
+    fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>> {
+        Ok(Stream { values: Matrix::with_capacity(rows * width), squares: vec![0.0; rows] })
+    }
+
+    fn write_indices(&self, values: &[u32], to: &mut Vec<u32>) -> Result<()> {
+        values.clone_into(to);
+        Ok(())
+    }
+
+    fn write_pixels(&self, values: &[u8], to: &mut Vec<u8>) -> Result<()> {
+        values.clone_into(to);
+        Ok(())
+    }
+
+    fn read_floats(&self, from: &Vec<f32>, count: usize) -> Result<Vec<f32>> {
+        Ok(from[..count].to_vec())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn replay(&self, (): &mut (), operations: impl FnOnce() -> Result<()>) -> Result<()> {
+        operations()
+    }
+
+    fn embed_patches(
+        &self,
+        pixels: &Vec<u8>,
+        patches: Patches,
+        layer: &Linear<Self>,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        let Patches { images, height, width, patch } = patches;
+        let (down, across) = (height / patch, width / patch);
+        let mut unrolled = Matrix::with_capacity(images * down * across * 3 * patch * patch);
+        unrolled.fill_rows(images * down * across, 3 * patch * patch, |index, row| {
+            let top = index / (down * across) * height + index / across % down * patch;
+            for (y, line) in row.chunks_mut(3 * patch).enumerate() {
+                let bytes = &pixels[3 * ((top + y) * width + index % across * patch)..];
+                line.iter_mut()
+                    .zip(bytes)
+                    .for_each(|(value, &byte)| *value = (f32::from(byte) - 128.0) / 128.0);
+            }
+        });
+        self.linear(&unrolled, layer, Activation::Identity, None, out)
+    }
+
+    fn gather(
+        &self,
+        rows: usize,
+        table: (&Matrix, &Vec<u32>),
+        positions: Option<(&Matrix, &Vec<u32>)>,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        out.fill_rows(rows, table.0.columns(), |index, row| {
+            row.fill(0.0);
+            for (table, ids) in [table].into_iter().chain(positions).filter(|(_, ids)| ids[index] != NO_ROW) {
+                add(row, table.row(ids[index] as usize));
+            }
+        });
+        Ok(())
+    }
+
+    fn layer_norm(&self, x: &Matrix, norm: &Norm<Self>, out: &mut Matrix) -> Result<()> {
+        out.fill_rows(x.rows(), x.columns(), |index, row| {
+            row.copy_from_slice(x.row(index));
+            centre(row);
+            let factor = norm_factor(dot(row, row), row.len(), norm.epsilon);
+            for ((value, gamma), beta) in row.iter_mut().zip(&norm.gamma).zip(&norm.beta) {
+                *value = *value * factor * gamma + beta;
+            }
+        });
+        Ok(())
+    }
+
+    fn linear(
+        &self,
+        x: &Matrix,
+        layer: &Linear<Self>,
+        activation: Activation,
+        residual: Option<&Matrix>,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        linear(x, &layer.weight, out, |row, columns, products, out| {
+            out.copy_from_slice(products);
+            add(out, &layer.bias[columns.clone()]);
+            activate(out, activation);
+            if let Some(residual) = residual {
+                add(out, &residual.row(row)[columns]);
+            }
+        });
+        Ok(())
+    }
+
+    fn centre(&self, stream: &mut Stream<Self>) -> Result<()> {
+        stream.values.fill_rows(stream.values.rows(), stream.values.columns(), |_, row| centre(row));
+        update_squares(stream);
+        Ok(())
+    }
+
+    fn normed_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        activation: Activation,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        linear(&stream.values, &layer.weight, out, |row, columns, products, out| {
+            let factor = norm_factor(stream.squares[row], stream.values.columns(), epsilon);
+            for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
+                *out = product * factor + bias;
+            }
+            activate(out, activation);
+        });
+        Ok(())
+    }
+
+    fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
+        linear(x, &layer.weight, &mut stream.values, |_, columns, products, out| {
+            for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
+                *out += product + bias;
+            }
+        });
+        update_squares(stream);
+        Ok(())
+    }
+
+    fn attention(
+        &self,
+        qkv: &Matrix,
+        sequences: &Sequences<Self>,
+        heads: usize,
+        causal: bool,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        let starts: Vec<usize> = match sequences {
+            Sequences::Equal(tokens) => (0..=qkv.rows()).step_by(*tokens).collect(),
+            Sequences::Ragged { starts, .. } => starts.iter().map(|&start| start as usize).collect(),
+        };
+        attention::attend(qkv, &starts, heads, causal, out);
+        Ok(())
+    }
+
+    fn attention_pool(
+        &self,
+        x: &Matrix,
+        tokens: usize,
+        heads: usize,
+        width: usize,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        attention::pool(x, tokens, heads, width, out);
+        Ok(())
+    }
+
+    fn l2_normalize(&self, x: &Matrix, out: &mut Vec<f32>) -> Result<()> {
+        for (index, row) in out[..x.rows() * x.columns()].chunks_mut(x.columns()).enumerate() {
+            row.copy_from_slice(x.row(index));
+            // In f64, where the squares of finite values cannot overflow.
+            let length = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+            if length != 0.0 {
+                scale(row, length.recip() as f32);
+            }
+        }
+        Ok(())
+    }
+
+    fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
+        const ROWS_A_TASK: usize = 64;
+        let count = b.len() / width;
+        let mut out = vec![0.0; a.len() / width * count];
+        let b = Operand::row_major(b, count, width, width).transposed();
+        out.par_chunks_mut(ROWS_A_TASK * count.max(1)).zip(a.par_chunks(ROWS_A_TASK * width)).for_each(
+            |(out, a)| {
+                multiply(Operand::row_major(a, a.len() / width, width, width), b, 1.0, out);
+            },
+        );
+        Ok(out)
+    }
+}
+
+fn centre(row: &mut [f32]) {
+    let mean = mean(row);
+    row.iter_mut().for_each(|value| *value -= mean);
+}
+
+/// What a layernorm multiplies a row by, once its mean is out.
+fn norm_factor(sum_of_squares: f32, width: usize, epsilon: f32) -> f32 {
+    (sum_of_squares / width as f32 + epsilon).sqrt().recip()
+}
+
+fn update_squares(Stream { values, squares }: &mut Stream<Cpu>) {
+    let rows = squares[..values.rows()].par_iter_mut().enumerate().with_min_len(matrix::FEWEST_ROWS);
+    rows.for_each(|(index, sum)| *sum = dot(values.row(index), values.row(index)));
+}

@@ -1,0 +1,90 @@
+//! The transformer encoder of every tower.
+//!
+//! With its layernorms folded away (see [`Stream`]), a layer is four matmuls and attention.
+
+use rayon::prelude::*;
+
+use super::config;
+use super::fold::Dense;
+use super::weights::{LayerWeights, TowerWeights};
+use crate::backend::{Backend, Linear, Sequences, Stream};
+use crate::{Activation, Result};
+
+pub struct Encoder<B: Backend> {
+    config: config::Encoder,
+    causal: bool,
+    layers: Vec<Layer<B>>,
+}
+
+struct Layer<B: Backend> {
+    qkv: Linear<B>,
+    out: Linear<B>,
+    up: Linear<B>,
+    down: Linear<B>,
+}
+
+/// What passes between a layer's operations, with a row for each token.
+pub struct Scratch<B: Backend> {
+    /// As wide as the stream.
+    pub narrow: B::Matrix,
+    /// As wide as Q, K and V together, or as the MLP: they take turns.
+    pub wide: B::Matrix,
+}
+
+/// The only tokens that are wanted of the last layer.
+pub struct Pooled<'a, B: Backend> {
+    pub count: usize,
+    pub rows: &'a B::Indices,
+    /// Where they end up.
+    pub stream: &'a mut Stream<B>,
+}
+
+impl<B: Backend> Encoder<B> {
+    pub fn load(backend: &B, weights: &TowerWeights) -> Result<Self> {
+        let layers = weights.layers.par_iter().map(|layer| Layer::load(backend, layer));
+        Ok(Self { config: weights.config, causal: weights.causal, layers: layers.collect::<Result<_>>()? })
+    }
+
+    /// Runs every layer on `stream`. Given `pooled`, the last layer goes on from its attention with
+    /// those tokens alone.
+    pub fn forward(
+        &self,
+        backend: &B,
+        sequences: &Sequences<B>,
+        stream: &mut Stream<B>,
+        Scratch { narrow, wide }: &mut Scratch<B>,
+        mut pooled: Option<Pooled<B>>,
+    ) -> Result<()> {
+        let config::Encoder { heads, activation, epsilon, .. } = self.config;
+        for (index, layer) in self.layers.iter().enumerate() {
+            backend.normed_linear(stream, epsilon, &layer.qkv, Activation::Identity, wide)?;
+            backend.attention(wide, sequences, heads, self.causal, narrow)?;
+
+            let (attended, stream) = match pooled.take_if(|_| index + 1 == self.layers.len()) {
+                None => (&*narrow, &mut *stream),
+                Some(Pooled { count, rows, stream: pooled }) => {
+                    backend.gather(count, (narrow, rows), None, wide)?;
+                    backend.gather(count, (&stream.values, rows), None, &mut pooled.values)?;
+                    backend.centre(pooled)?;
+                    (&*wide, pooled)
+                }
+            };
+
+            backend.add_linear(attended, &layer.out, stream)?;
+            backend.normed_linear(stream, epsilon, &layer.up, activation, wide)?;
+            backend.add_linear(wide, &layer.down, stream)?;
+        }
+        Ok(())
+    }
+}
+
+impl<B: Backend> Layer<B> {
+    fn load(backend: &B, LayerWeights { norm, qkv, out, mlp }: &LayerWeights) -> Result<Self> {
+        Ok(Self {
+            qkv: Dense::stack(qkv).after_norm(norm).upload(backend)?,
+            out: Dense::read(out).centred().upload(backend)?,
+            up: Dense::read(&mlp.up).after_norm(&mlp.norm).with_aligned_outputs().upload(backend)?,
+            down: Dense::read(&mlp.down).centred().with_aligned_inputs().upload(backend)?,
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
+
+use super::weights::{LinearWeights, NormWeights};
+use crate::Result;
+use crate::backend::{Backend, Linear, Norm};
+use crate::cpu::dot;
+
+/// Rows of this many f16 values fill the GPU's 128-bit loads.
+pub const ALIGNMENT: usize = 8;
+
+/// A linear layer on the host: a row of `weight` for each output.
+pub struct Dense {
+    inputs: usize,
+    weight: Vec<f32>,
+    bias: Vec<f32>,
+}
+
+impl Dense {
+    pub fn read(layer: &LinearWeights) -> Self {
+        Self::stack(std::slice::from_ref(layer))
+    }
+
+    /// One layer that gives the outputs of all of `layers`, which have the same inputs.
+    pub fn stack(layers: &[LinearWeights]) -> Self {
+        let inputs = layers[0].inputs;
+        let weights: Vec<_> = layers.iter().map(|layer| layer.weight.values()).collect();
+        let biases = layers.iter().zip(&weights).flat_map(|(layer, weight)| match &layer.bias {
+            Some(bias) => bias.values().into_owned(),
+            None => vec![0.0; weight.len() / inputs],
+        });
+        Self { inputs, bias: biases.collect(), weight: weights.concat() }
+    }
+
+    /// Takes in a layernorm's scale and shift: `W(γx + β) + b = (Wγ)x + (Wβ + b)`.
+    pub fn after_norm(self, norm: &NormWeights) -> Self {
+        self.after_scaling(&norm.gamma.values(), &norm.beta.values())
+    }
+
+    fn after_scaling(mut self, scale: &[f32], shift: &[f32]) -> Self {
+        for (row, bias) in self.weight.chunks_mut(self.inputs).zip(&mut self.bias) {
+            *bias += dot(row, shift);
+            row.iter_mut().zip(scale).for_each(|(weight, scale)| *weight *= scale);
+        }
+        self
+    }
+
+    /// Turns a convolution's weights, which take `scale * byte + shift` in (channel, y, x) order, into
+    /// what [`Backend::embed_patches`] wants: `(byte - 128) / 128` in (y, x, channel) order.
+    pub fn on_pixels(mut self, scale: [f64; 3], shift: [f64; 3]) -> Self {
+        let pixels = self.inputs / 3;
+        for row in self.weight.chunks_mut(self.inputs) {
+            let planes = row.to_vec();
+            for (index, weight) in row.iter_mut().enumerate() {
+                *weight = planes[index % 3 * pixels + index / 3];
+            }
+        }
+        let shift = [0, 1, 2].map(|channel| (128.0 * scale[channel] + shift[channel]) as f32);
+        let scale = scale.map(|scale| (128.0 * scale) as f32);
+        self.after_scaling(&scale.repeat(pixels), &shift.repeat(pixels))
+    }
+
+    /// Takes the mean over the outputs out of them, for a layer that adds to the stream.
+    pub fn centred(mut self) -> Self {
+        let outputs = self.bias.len() as f32;
+        let mut sums = vec![0.0; self.inputs];
+        for row in self.weight.chunks(self.inputs) {
+            sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight);
+        }
+        let means: Vec<f32> = sums.iter().map(|sum| sum / outputs).collect();
+        for row in self.weight.chunks_mut(self.inputs) {
+            row.iter_mut().zip(&means).for_each(|(weight, mean)| *weight -= mean);
+        }
+        let mean = self.bias.iter().sum::<f32>() / outputs;
+        self.bias.iter_mut().for_each(|bias| *bias -= mean);
+        self
+    }
+
+    /// Turns an attention layer's Q, K and V into V and one score for each head, for a query that is
+    /// always `probe`. A score is `q · (Kx + b) / √size`, which is linear in `x`.
+    pub fn probed(self, probe: &[f32], heads: usize) -> Self {
+        let width = self.inputs;
+        let size = width / heads;
+        let (queries, rest) = self.weight.split_at(width * width);
+        let (keys, values) = rest.split_at(width * width);
+        let mut scores = vec![0.0; heads * width];
+        for (index, (query, key)) in queries.chunks(width).zip(keys.chunks(width)).enumerate() {
+            let factor = (dot(query, probe) + self.bias[index]) / (size as f32).sqrt();
+            let score = &mut scores[index / size * width..][..width];
+            score.iter_mut().zip(key).for_each(|(score, key)| *score += factor * key);
+        }
+        // The keys' bias adds the same to every token's score, which a softmax ignores.
+        let bias = [&self.bias[2 * width..], &vec![0.0; heads]].concat();
+        Self { inputs: width, weight: [values, &scores].concat(), bias }
+    }
+
+    /// Adds outputs of zero, up to a multiple of [`ALIGNMENT`].
+    pub fn with_aligned_outputs(mut self) -> Self {
+        let outputs = self.bias.len().next_multiple_of(ALIGNMENT);
+        self.weight.resize(outputs * self.inputs, 0.0);
+        self.bias.resize(outputs, 0.0);
+        self
+    }
+
+    /// Adds inputs that it ignores, to follow a layer [with aligned outputs](Self::with_aligned_outputs).
+    pub fn with_aligned_inputs(mut self) -> Self {
+        let padding = vec![0.0; self.inputs.next_multiple_of(ALIGNMENT) - self.inputs];
+        if !padding.is_empty() {
+            self.weight = self.weight.chunks(self.inputs).flat_map(|row| [row, &padding].concat()).collect();
+            self.inputs += padding.len();
+        }
+        self
+    }
+
+    pub fn upload<B: Backend>(self, backend: &B) -> Result<Linear<B>> {
+        let weight = backend.weights(self.bias.len(), self.inputs, &self.weight)?;
+        Ok(Linear { weight, bias: backend.floats(&self.bias)? })
+    }
+}
+
+/// A layernorm that cannot be folded, because something other than a linear layer reads it.
+pub fn upload_norm<B: Backend>(backend: &B, norm: &NormWeights, epsilon: f32) -> Result<Norm<B>> {
+    Ok(Norm {
+        gamma: backend.floats(&norm.gamma.values())?,
+        beta: backend.floats(&norm.beta.values())?,
+        epsilon,
+    })
+}

@@ -1,0 +1,76 @@
+//! JSON configuration files, with errors that name the file and the field.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{Error, Result};
+
+/// Larger than any size in a real model, and small enough that products of a few cannot overflow.
+const LARGEST_SIZE: usize = 1 << 20;
+
+/// A text file's contents, without the byte order mark that some editors add.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// An object in a JSON file. A field that is `null` counts as left out.
+#[derive(Default)]
+pub struct Object {
+    path: PathBuf,
+    /// The fields that lead here, each followed by a dot.
+    prefix: String,
+    fields: Map<String, Value>,
+}
+
+impl Object {
+    pub fn read(path: &Path) -> Result<Self> {
+        let fields = serde_json::from_str(&read_text(path)?)
+            .map_err(|error| Error::file(path, format!("not a JSON object: {error}")))?;
+        Ok(Self { path: path.into(), prefix: String::new(), fields })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.value(name).is_some()
+    }
+
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        self.fields.get(name).filter(|value| !value.is_null())
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.value(name).map(T::deserialize).transpose().map_err(|error| self.error(name, error))
+    }
+
+    pub fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.get(name)?.unwrap_or(default))
+    }
+
+    /// A count or a length, which cannot be zero.
+    pub fn size_or(&self, name: &str, default: usize) -> Result<usize> {
+        match self.get_or(name, default)? {
+            size @ 1..=LARGEST_SIZE => Ok(size),
+            size => Err(self.error(name, format!("{size} is not between 1 and {LARGEST_SIZE}"))),
+        }
+    }
+
+    /// The object in a field, or an empty one.
+    pub fn object(&self, name: &str) -> Result<Self> {
+        let fields = self.get(name)?.unwrap_or_default();
+        Ok(Self { path: self.path.clone(), prefix: format!("{}{name}.", self.prefix), fields })
+    }
+
+    pub fn error(&self, name: &str, cause: impl Display) -> Error {
+        Error::file(&self.path, format!("{}{name}: {cause}", self.prefix))
+    }
+
+    /// The same text however the file was laid out.
+    pub fn canonical(&self) -> String {
+        let mut value = Value::Object(self.fields.clone());
+        value.sort_all_objects();
+        value.to_string()
+    }
+}

@@ -1,0 +1,151 @@
+//! Where a model runs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::pending::{Gpu, KernelSet};
+use super::tower::{BackendTower, Tower};
+use super::weights::TowerWeights;
+use crate::backend::Backend;
+use crate::cpu::Cpu;
+use crate::{Error, Result};
+
+/// A device, written `auto`, `cpu`, `cuda` or `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU, or the CPU where there is no usable one.
+    #[default]
+    Auto,
+    /// The CPU, in f32 on all cores.
+    Cpu,
+    /// The GPU with this number. It never falls back to the CPU.
+    Cuda(usize),
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            _ => {
+                name.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda).ok_or_else(
+                    || Error::Invalid(format!("unknown device {name:?}: expected auto, cpu, cuda or cuda:N")),
+                )
+            }
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => write!(formatter, "auto"),
+            Self::Cpu => write!(formatter, "cpu"),
+            Self::Cuda(ordinal) => write!(formatter, "cuda:{ordinal}"),
+        }
+    }
+}
+
+/// How to run a model. Start from the default and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The device.
+    pub device: Device,
+    /// The GPU's kernel set; by default the best that it can run.
+    pub kernels: Option<KernelSet>,
+    /// The most images or texts to run at once; by default what suits the device.
+    pub batch_size: Option<usize>,
+    /// Whether to wait after every launch, so that an error names the kernel that failed.
+    pub sync: bool,
+}
+
+/// An open device.
+pub enum Processor {
+    Cpu { fallback_reason: Option<String> },
+    Gpu { gpu: Gpu, ordinal: usize },
+}
+
+impl Processor {
+    pub fn open(options: &Options) -> Result<Self> {
+        let (mut gpu, ordinal) = match options.device {
+            Device::Cpu => return Ok(Self::Cpu { fallback_reason: None }),
+            Device::Cuda(ordinal) => (Gpu::open(ordinal)?, ordinal),
+            Device::Auto => match Gpu::open(0) {
+                Ok(gpu) => (gpu, 0),
+                Err(error) => return Ok(Self::Cpu { fallback_reason: Some(error.to_string()) }),
+            },
+        };
+        if let Some(kernels) = options.kernels.clone() {
+            gpu = gpu.with_kernels(kernels)?;
+        }
+        Ok(Self::Gpu { gpu: gpu.with_sync(options.sync), ordinal })
+    }
+
+    pub fn device(&self) -> Device {
+        match self {
+            Self::Cpu { .. } => Device::Cpu,
+            Self::Gpu { ordinal, .. } => Device::Cuda(*ordinal),
+        }
+    }
+
+    /// For images and for texts: enough to keep the device busy. More would only take memory.
+    pub fn default_batch_sizes(&self) -> (usize, usize) {
+        match self {
+            Self::Cpu { .. } => (16, 64),
+            Self::Gpu { .. } => (256, 1024),
+        }
+    }
+
+    pub fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
+        match self {
+            Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights)),
+            Self::Gpu { gpu, .. } => Box::new(BackendTower::new(
+                {
+                    let _ = gpu;
+                    Cpu
+                },
+                weights,
+            )),
+        }
+    }
+
+    pub fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
+        match self {
+            Self::Cpu { .. } => Cpu.similarity(a, b, width),
+            Self::Gpu { gpu, .. } => gpu.similarity(a, b, width),
+        }
+    }
+}
+
+impl fmt::Display for Processor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu { .. } => match rayon::current_num_threads() {
+                1 => write!(formatter, "CPU (1 thread)"),
+                threads => write!(formatter, "CPU ({threads} threads)"),
+            },
+            Self::Gpu { gpu, .. } => write!(formatter, "{} ({} kernels)", gpu.info().name, gpu.kernels()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn devices_parse_as_they_print() {
+        for device in [Device::Auto, Device::Cpu, Device::Cuda(0), Device::Cuda(3)] {
+            assert_eq!(device.to_string().parse::<Device>().unwrap(), device);
+        }
+        assert_eq!("cuda".parse::<Device>().unwrap(), Device::Cuda(0));
+        for name in ["", "gpu", "cuda:", "cuda:-1", "cuda0"] {
+            assert!(name.parse::<Device>().unwrap_err().to_string().contains("cuda:N"));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A model's files, in a folder or on the hub.
+
+use std::path::{Path, PathBuf};
+
+use super::hub::{self, Hub};
+use crate::{Error, Result};
+
+/// Where a model's files are.
+pub struct Repository(Source);
+
+enum Source {
+    Folder(PathBuf),
+    Hub(Hub),
+}
+
+impl Repository {
+    /// Takes `model` as a folder if there is one of that name, and otherwise as a Hugging Face id.
+    pub fn open(model: impl AsRef<Path>) -> Result<Self> {
+        let model = model.as_ref();
+        match model.to_str().filter(|name| hub::is_model_id(name)) {
+            _ if model.is_dir() => Ok(Self(Source::Folder(model.into()))),
+            _ if model.exists() => {
+                Err(Error::file(model, "a model is a folder with a config.json, not a file"))
+            }
+            Some(id) => Ok(Self(Source::Hub(Hub::new(id, |name| std::env::var_os(name))?))),
+            None => Err(Error::file(model, "no such folder, and not a Hugging Face id")),
+        }
+    }
+
+    /// The hub id or the canonical folder.
+    pub fn name(&self) -> String {
+        match &self.0 {
+            Source::Folder(folder) => folder.canonicalize().as_ref().unwrap_or(folder).display().to_string(),
+            Source::Hub(hub) => hub.id().into(),
+        }
+    }
+
+    /// The path of a file, which is downloaded if need be.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.first_of(&[name])
+    }
+
+    /// One of several files that would each do: the first that is on this machine, or else the first
+    /// that can be downloaded.
+    pub(crate) fn first_of(&self, names: &[&str]) -> Result<PathBuf> {
+        if let Some(path) = names.iter().find_map(|name| self.local(name)) {
+            return Ok(path);
+        }
+        let missing = format!("has no {}", names.join(" or "));
+        match &self.0 {
+            Source::Folder(folder) => Err(Error::file(folder, missing)),
+            Source::Hub(hub) => names
+                .iter()
+                .find_map(|name| hub.download(name).transpose())
+                .unwrap_or_else(|| Err(Error::file(hub.id(), missing))),
+        }
+    }
+
+    /// The path of a file, if it is on this machine.
+    pub(crate) fn local(&self, name: &str) -> Option<PathBuf> {
+        match &self.0 {
+            Source::Folder(folder) => Some(folder.join(name)).filter(|path| path.exists()),
+            Source::Hub(hub) => hub.cached(name),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Cuts inputs into batches that fit in memory, and times them.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::Embedding;
+use super::tower::{Batch, Pass, Tower};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub enum Modality {
+    Image,
+    Text,
+}
+
+/// Where the time on the device went, by the host's clock. Loading weights is no part of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    /// Copying pixels and token ids to the device.
+    pub host_to_device: Duration,
+    /// Forward passes.
+    pub kernels: Duration,
+    /// Copying embeddings back.
+    pub device_to_host: Duration,
+}
+
+pub struct Runner {
+    /// By [`Modality`], as is `batch_sizes`.
+    towers: [Box<dyn Tower>; 2],
+    batch_sizes: [usize; 2],
+    pub timings: Timings,
+}
+
+impl Runner {
+    /// Takes each tower with its batch size.
+    pub fn new(image: (Box<dyn Tower>, usize), text: (Box<dyn Tower>, usize)) -> Self {
+        let batch_sizes = [&image, &text].map(|(tower, size)| tower.largest_batch().min(*size));
+        Self { towers: [image.0, text.0], batch_sizes, timings: Timings::default() }
+    }
+
+    pub fn batch_size(&self, modality: Modality) -> usize {
+        self.batch_sizes[modality as usize]
+    }
+
+    /// Embeds `count` inputs, of which `batch` gives any range.
+    pub fn embed<'a>(
+        &mut self,
+        modality: Modality,
+        count: usize,
+        batch: impl Fn(Range<usize>) -> Batch<'a>,
+    ) -> Result<Vec<Embedding>> {
+        let mut embeddings = Vec::with_capacity(count);
+        while embeddings.len() < count {
+            let done = embeddings.len();
+            let size = self.reserve(modality, count - done)?;
+            match self.run(modality, batch(done..done + size)) {
+                Ok(batch) => embeddings.extend(batch),
+                // The driver needs memory of its own for a kernel's first launch and for a recording.
+                Err(error) => self.free_memory(modality, size, error)?,
+            }
+        }
+        Ok(embeddings)
+    }
+
+    /// Makes room for as many of `count` inputs as fit in one batch, and returns how many that is.
+    pub fn reserve(&mut self, modality: Modality, count: usize) -> Result<usize> {
+        loop {
+            let size = count.clamp(1, self.batch_size(modality));
+            match self.towers[modality as usize].reserve(size) {
+                Ok(()) => return Ok(size),
+                Err(error) => self.free_memory(modality, size, error)?,
+            }
+        }
+    }
+
+    /// Uploads `count` inputs as one batch, or fails.
+    pub fn stage(&mut self, modality: Modality, count: usize, batch: Batch) -> Result<&mut dyn Pass> {
+        let most = self.batch_size(modality);
+        if !(1..=most).contains(&count) {
+            return Err(Error::Invalid(format!("a batch has 1 to {most} inputs, not {count}")));
+        }
+        if self.reserve(modality, count)? < count {
+            return Err(Error::OutOfMemory);
+        }
+        let tower = &mut *self.towers[modality as usize];
+        tower.stage(batch)?;
+        Ok(tower)
+    }
+
+    fn run(&mut self, modality: Modality, batch: Batch) -> Result<Vec<Embedding>> {
+        let tower = &mut self.towers[modality as usize];
+        timed(&mut self.timings.host_to_device, || tower.stage(batch).and_then(|()| tower.wait()))?;
+        timed(&mut self.timings.kernels, || tower.enqueue(true).and_then(|()| tower.wait()))?;
+        timed(&mut self.timings.device_to_host, || tower.read())
+    }
+
+    /// After a batch of `size` ran out of memory, takes back the other tower's workspace, or else
+    /// halves the batch. Returns the error if it is another one, or if there is nothing left to give up.
+    fn free_memory(&mut self, modality: Modality, size: usize, error: Error) -> Result<()> {
+        let (this, other) = (modality as usize, 1 - modality as usize);
+        if !matches!(error, Error::OutOfMemory) {
+            return Err(error);
+        }
+        self.towers[this].release();
+        if self.towers[other].release() {
+            return Ok(());
+        }
+        if size == 1 {
+            return Err(error);
+        }
+        self.batch_sizes[this] = size / 2;
+        Ok(())
+    }
+}
+
+fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    *total += start.elapsed();
+    result
+}
