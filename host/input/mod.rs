@@ -2,6 +2,8 @@
 
 pub mod image;
 pub(crate) mod resize;
+#[doc(hidden)]
+pub mod source;
 pub mod text;
 
 pub(crate) use resize::{Filter, Resize, Size};
