@@ -5,6 +5,8 @@ mod cpu;
 mod error;
 pub mod input;
 mod model;
+#[doc(hidden)]
+pub mod pipeline;
 
 pub use error::{Error, Result};
 pub use gpu::Activation;
@@ -13,6 +15,7 @@ pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
 /// What the program, the examples and the tests use beyond the stable API. Any release may change it.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::cpu::dot;
     pub use crate::model::checkpoint::{Checkpoint, Stored};
     pub use crate::model::repository::Repository;
     pub use crate::model::runner::Timings;

@@ -1,3 +1,73 @@
-//! The `ferroclip` program.
+//! The `ferroclip` program: one file for each command.
 
-fn main() {}
+mod classify;
+mod decode;
+mod demo;
+mod embed;
+mod images;
+mod options;
+mod output;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::options::Shared;
+use crate::output::Outcome;
+
+/// CLIP and SigLIP embeddings of images and texts, on GPU kernels written in Rust.
+///
+/// With no command, runs a demo: three bundled photos against captions, with timings.
+#[derive(Parser)]
+#[command(name = "ferroclip", version, propagate_version = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  ferroclip
+  ferroclip classify cat.jpg --label cat --label dog
+  ferroclip embed photos/ --text 'a red bicycle' > embeddings.jsonl
+  ferroclip embed photos/ --out embeddings/
+  ferroclip index photos/ --index photos.index
+  ferroclip search 'a red bicycle' --index photos.index";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Embed images and texts
+    Embed(embed::Args),
+    /// Rank labels for each image
+    Classify(classify::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(ferroclip completions bash)")]
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
+    /// Time decoding alone, for benches/collection.py
+    #[command(hide = true)]
+    Decode(decode::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, shared } = Cli::parse();
+    output::exit_code(match command {
+        None => demo::run(&shared),
+        Some(Command::Embed(args)) => embed::run(args, &shared),
+        Some(Command::Classify(args)) => classify::run(args, &shared),
+        Some(Command::Completions { shell }) => completions(shell),
+        Some(Command::Decode(args)) => decode::run(args),
+    })
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    // The generator panics when a write fails, as it does on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ferroclip", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}

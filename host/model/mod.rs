@@ -186,14 +186,23 @@ impl Model {
     /// The probability of each label, from its cosine with one image. CLIP's add up to one;
     /// SigLIP judges each label alone.
     pub fn probabilities(&self, cosines: &[f32]) -> Vec<f32> {
-        let logits = cosines.iter().map(|cosine| self.logit_scale * cosine + self.logit_bias);
-        match self.config.family {
-            Family::Clip => {
-                let mut values: Vec<f32> = logits.collect();
-                crate::cpu::softmax(&mut values);
-                values
+        self.probability_rule()(cosines)
+    }
+
+    /// [`Model::probabilities`], for use while the model is busy.
+    #[doc(hidden)]
+    pub fn probability_rule(&self) -> impl Fn(&[f32]) -> Vec<f32> + use<> {
+        let (scale, bias, family) = (self.logit_scale, self.logit_bias, self.config.family);
+        move |cosines| {
+            let logits = cosines.iter().map(|cosine| scale * cosine + bias);
+            match family {
+                Family::Clip => {
+                    let mut values: Vec<f32> = logits.collect();
+                    crate::cpu::softmax(&mut values);
+                    values
+                }
+                Family::Siglip => logits.map(|logit| 1.0 / (1.0 + (-logit).exp())).collect(),
             }
-            Family::Siglip => logits.map(|logit| 1.0 / (1.0 + (-logit).exp())).collect(),
         }
     }
 

@@ -1,0 +1,69 @@
+//! `ferroclip` with no command: bundled photos against captions.
+
+use std::time::Instant;
+
+use ferroclip::input::image;
+use ferroclip::{Model, Result};
+
+use crate::options::Shared;
+use crate::output::{Outcome, line, path_text};
+
+const PHOTOS: [(&str, &[u8]); 3] = [
+    ("cat", include_bytes!("../../tests/fixtures/inputs/images/cat-progressive.jpg")),
+    ("coffee", include_bytes!("../../tests/fixtures/inputs/images/plain.jpg")),
+    ("rocket", include_bytes!("../../tests/fixtures/inputs/images/rocket-640x427.jpg")),
+];
+const CREDIT: &str = "Stefan van der Walt (CC0), Rachel Michetti (CC0), SpaceX (public domain)";
+const CAPTIONS: [&str; 4] =
+    ["a photo of a cat", "a cup of coffee", "a rocket on its launch pad", "a bicycle in the snow"];
+
+pub fn run(shared: &Shared) -> Outcome {
+    let mut model = shared.load()?;
+    let mut pixels = Vec::new();
+    for (name, file) in PHOTOS {
+        pixels.extend(model.resize().apply(&image::decode(file, name)?));
+    }
+
+    // The first pass also loads the weights and the kernels, so it is the second that is timed.
+    compare(&mut model, &pixels)?;
+    model.take_timings();
+    let start = Instant::now();
+    let cosines = compare(&mut model, &pixels)?;
+    let (total, timings) = (start.elapsed(), model.take_timings());
+
+    print_table(&cosines)?;
+    line("")?;
+    line(format!("Model:  {}", path_text(shared.model_name())))?;
+    line(format!("Device: {}", model.device_name()))?;
+    line(format!("Photos: {CREDIT}"))?;
+    line("")?;
+    let times = [
+        ("host-to-device copy", timings.host_to_device),
+        ("kernels", timings.kernels),
+        ("device-to-host copy", timings.device_to_host),
+        ("total", total),
+    ];
+    times.iter().try_for_each(|(step, time)| line(format!("{step:20}{:10.3} ms", time.as_secs_f64() * 1e3)))
+}
+
+/// A row of cosines for each caption.
+fn compare(model: &mut Model, pixels: &[u8]) -> Result<Vec<Vec<f32>>> {
+    let images = model.embed_pixels(pixels)?;
+    let texts = model.embed_texts(&CAPTIONS)?;
+    model.similarity(&texts, &images)
+}
+
+/// A star marks each photo's best caption.
+fn print_table(cosines: &[Vec<f32>]) -> Outcome {
+    let names: String = PHOTOS.iter().map(|(name, _)| format!("{name:>9} ")).collect();
+    line(format!("{:28}{names}", "Cosine similarity").trim_end())?;
+    for (caption, row) in CAPTIONS.iter().zip(cosines) {
+        let cell = |(photo, &cosine): (usize, &f32)| {
+            let best = cosines.iter().all(|other| other[photo] <= cosine);
+            format!("{cosine:9.4}{}", if best { '*' } else { ' ' })
+        };
+        let cells: String = row.iter().enumerate().map(cell).collect();
+        line(format!("{caption:28}{cells}").trim_end())?;
+    }
+    Ok(())
+}

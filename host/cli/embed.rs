@@ -1,0 +1,71 @@
+//! `ferroclip embed`: one line of JSON for each text and each image.
+
+use std::path::PathBuf;
+
+use ferroclip::Model;
+use ferroclip::input::source::{Inputs, Shard};
+use serde::Serialize;
+
+use crate::images;
+use crate::options::{Shared, texts};
+use crate::output::{self, Failure, Outcome};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Images, folders to search for images, or webdataset tars
+    #[arg(value_name = "PATH", required_unless_present_any = ["text", "texts"])]
+    paths: Vec<PathBuf>,
+    /// A text to embed; may be repeated
+    #[arg(long, allow_hyphen_values = true)]
+    text: Vec<String>,
+    /// A file of texts to embed, one a line
+    #[arg(long, value_name = "FILE")]
+    texts: Option<PathBuf>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  ferroclip embed cat.jpg --text 'a photo of a cat'
+  ferroclip embed photos/ > photos.jsonl
+  ferroclip embed --texts captions.txt";
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Line<'a> {
+    Image { image: &'a str, embedding: &'a [f32] },
+    Text { text: &'a str, embedding: &'a [f32] },
+}
+
+pub fn run(args: Args, shared: &Shared) -> Outcome {
+    let texts = texts(args.text, args.texts.as_deref())?;
+    let inputs = Inputs::new(&args.paths, Shard::default())?;
+    let mut model = shared.load()?;
+
+    let mut images = Ok(());
+    if !args.paths.is_empty() {
+        images = images::for_each(&mut model, &inputs, |image, embedding| {
+            output::json(&Line::Image { image, embedding: &embedding })
+        });
+    }
+    match images {
+        Ok(()) | Err(Failure::Reported) => print_texts(&mut model, &texts).and(images),
+        fatal => fatal,
+    }
+}
+
+fn print_texts(model: &mut Model, texts: &[String]) -> Outcome {
+    let mut outcome = Ok(());
+    for texts in texts.chunks(model.text_batch_size()) {
+        for (text, embedding) in texts.iter().zip(model.embed_each_text(texts)?) {
+            match embedding {
+                Ok(embedding) => output::json(&Line::Text { text, embedding: &embedding })?,
+                Err(error) => {
+                    output::error(error);
+                    outcome = Err(Failure::Reported);
+                }
+            }
+        }
+    }
+    outcome
+}

@@ -1,0 +1,57 @@
+//! The images of a command line, one embedding after another.
+
+use std::io::{IsTerminal, stdout};
+use std::path::PathBuf;
+use std::thread;
+
+use ferroclip::input::source::{Inputs, Sample};
+use ferroclip::pipeline::{self, Image, Item};
+use ferroclip::{Embedding, Error, Model};
+
+use crate::output::{self, Failure, Outcome};
+
+/// Hands `print` each image's name and embedding, in order. A bad image is reported, the others are
+/// still done, and the outcome is [`Failure::Reported`].
+pub fn for_each(
+    model: &mut Model,
+    inputs: &Inputs,
+    mut print: impl FnMut(&str, Embedding) -> Outcome,
+) -> Outcome {
+    let bar = output::progress_bar();
+    if stdout().is_terminal() {
+        // The results themselves show the progress.
+        bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    } else if !bar.is_hidden() {
+        let (bar, inputs) = (bar.clone(), inputs.clone());
+        thread::spawn(move || bar.set_length(inputs.estimate()));
+    }
+
+    let items = inputs.images().map(|found| match found {
+        Ok(Sample { origin, bytes, .. }) => {
+            let image = match bytes {
+                Some(bytes) => Image::Bytes { name: origin.name(), bytes },
+                None => Image::File(origin.name()),
+            };
+            Item { tag: origin.name(), image: Ok(image), caption: None }
+        }
+        Err(failure) => Item { tag: PathBuf::new(), image: Err(failure.into()), caption: None },
+    });
+    let mut failed = false;
+    let outcome = pipeline::embed(model, items, |name, result| {
+        bar.inc(1);
+        match result {
+            Ok(embeddings) => print(&output::path_text(&name), embeddings.image),
+            Err(error) => {
+                failed = true;
+                bar.suspend(|| output::error(error));
+                Ok(())
+            }
+        }
+    });
+    bar.finish_and_clear();
+    match (outcome?, bar.position()) {
+        _ if failed => Err(Failure::Reported),
+        (_, 0) => Err(Error::Invalid("no images were found".into()).into()),
+        _ => Ok(()),
+    }
+}

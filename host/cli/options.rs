@@ -1,0 +1,68 @@
+//! The options that every command takes.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use ferroclip::input::text;
+use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
+
+use crate::output::note;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model and device")]
+pub struct Shared {
+    #[arg(long, global = true, value_name = "ID|DIR")]
+    #[arg(help = format!("A Hugging Face id or a folder [default: {DEFAULT_MODEL}]"))]
+    pub model: Option<PathBuf>,
+    /// auto, cpu, cuda or cuda:N. Only auto falls back to the CPU
+    #[arg(long, global = true, default_value = "auto")]
+    pub device: Device,
+    /// The most images or texts to run at once [default: what suits the device]
+    #[arg(long, global = true, value_name = "N")]
+    pub batch_size: Option<NonZeroUsize>,
+    /// Wait after every launch, so that an error names the kernel that failed
+    #[arg(long, global = true)]
+    pub sync: bool,
+}
+
+impl Shared {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.device = self.device;
+        options.batch_size = self.batch_size.map(usize::from);
+        options.sync = self.sync;
+        options
+    }
+
+    /// The model that was asked for, or the default.
+    pub fn model_name(&self) -> &Path {
+        self.model.as_deref().unwrap_or(DEFAULT_MODEL.as_ref())
+    }
+
+    /// Opens [`Self::model_name`], and says which device it is on.
+    pub fn load(&self) -> Result<Model> {
+        self.load_named(self.model_name())
+    }
+
+    /// Opens the model `name`, and says which device it is on.
+    pub fn load_named(&self, name: &Path) -> Result<Model> {
+        let model = Model::load_with(name, &self.options())?;
+        match model.fallback_reason() {
+            Some(reason) => note(format!("device: {}, as there is {reason}", model.device_name())),
+            None => note(format!("device: {}", model.device_name())),
+        }
+        Ok(model)
+    }
+}
+
+/// The texts that were `given` one by one, then the lines of `file`, which must have some.
+pub fn texts(mut given: Vec<String>, file: Option<&Path>) -> Result<Vec<String>> {
+    if let Some(path) = file {
+        let lines = text::lines(path)?;
+        if lines.is_empty() {
+            return Err(Error::File { path: path.into(), cause: "the file has no text".into() });
+        }
+        given.extend(lines);
+    }
+    Ok(given)
+}
