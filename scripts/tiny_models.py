@@ -60,7 +60,7 @@ def write_answers(folder: Path) -> None:
     answers = reference.answers(folder, reference.IMAGES, reference.TEXTS)
 
     def rounded(row: torch.Tensor) -> list[float]:
-        return [round(value, 7) for value in row.tolist()]
+        return [float(f"{value:.7g}") for value in row.tolist()]
 
     names = [path.name for path in reference.IMAGES]
     texts = zip(reference.TEXTS, answers.ids.tolist(), map(rounded, answers.texts), strict=True)

@@ -119,3 +119,89 @@ fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
     *total += start.elapsed();
     result
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    /// Takes a unit of the free memory for each input, and `launch` more while it runs. A pixel's
+    /// embedding is its value.
+    struct Cramped {
+        free: Arc<AtomicUsize>,
+        launch: usize,
+        held: usize,
+        staged: Vec<u8>,
+    }
+
+    impl Tower for Cramped {
+        fn largest_batch(&self) -> usize {
+            64
+        }
+
+        fn reserve(&mut self, inputs: usize) -> Result<()> {
+            self.release();
+            self.free.store(self.free.load(Relaxed).checked_sub(inputs).ok_or(Error::OutOfMemory)?, Relaxed);
+            self.held = inputs;
+            Ok(())
+        }
+
+        fn release(&mut self) -> bool {
+            self.free.fetch_add(self.held, Relaxed);
+            std::mem::take(&mut self.held) > 0
+        }
+
+        fn stage(&mut self, batch: Batch) -> Result<()> {
+            let Batch::Pixels(pixels) = batch else { unreachable!() };
+            assert!(pixels.len() <= self.held);
+            self.staged = pixels.to_vec();
+            Ok(())
+        }
+    }
+
+    impl Pass for Cramped {
+        fn enqueue(&mut self, _: bool) -> Result<()> {
+            if self.free.load(Relaxed) < self.launch { Err(Error::OutOfMemory) } else { Ok(()) }
+        }
+
+        fn wait(&self) -> Result<()> {
+            Ok(())
+        }
+
+        fn read(&self) -> Result<Vec<Embedding>> {
+            Ok(self.staged.iter().map(|&pixel| vec![pixel.into()]).collect())
+        }
+    }
+
+    fn runner(memory: usize, launch: usize) -> Runner {
+        let free = Arc::new(AtomicUsize::new(memory));
+        let tower = || Box::new(Cramped { free: free.clone(), launch, held: 0, staged: Vec::new() });
+        Runner::new((tower(), 256), (tower(), 256))
+    }
+
+    /// Embeds a hundred inputs, and returns the batch size that it ended with.
+    fn embed(runner: &mut Runner, modality: Modality) -> Result<usize> {
+        let pixels: Vec<u8> = (0..100).collect();
+        let embeddings = runner.embed(modality, pixels.len(), |range| Batch::Pixels(&pixels[range]))?;
+        assert_eq!(embeddings.concat(), pixels.into_iter().map(f32::from).collect::<Vec<_>>());
+        Ok(runner.batch_size(modality))
+    }
+
+    #[test]
+    fn the_batch_halves_until_it_fits() {
+        for (memory, launch, expected) in [(1000, 0, 64), (63, 0, 32), (20, 0, 16), (20, 5, 8), (1, 0, 1)] {
+            assert_eq!(embed(&mut runner(memory, launch), Modality::Image).unwrap(), expected);
+        }
+        assert!(matches!(embed(&mut runner(1, 1), Modality::Image), Err(Error::OutOfMemory)));
+    }
+
+    #[test]
+    fn the_idle_tower_gives_up_its_workspace_first() {
+        let mut runner = runner(64, 0);
+        for modality in [Modality::Image, Modality::Text, Modality::Image] {
+            assert_eq!(embed(&mut runner, modality).unwrap(), 64);
+        }
+    }
+}

@@ -87,9 +87,9 @@ impl Checkpoint {
         Ok(Self { path, tensors })
     }
 
-    /// The shape of a tensor, if there is one of that name.
-    pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        Some(&self.tensors.get(name)?.layout.shape)
+    /// Every tensor's name and shape.
+    pub fn shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.layout.shape.as_slice()))
     }
 
     /// A tensor that must exist, hold floats and have this shape.

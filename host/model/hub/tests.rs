@@ -1,1 +1,162 @@
+//! The client against a mock hub on the loopback interface.
 
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use tempfile::TempDir;
+
+use super::{Hub, is_model_id};
+use crate::Error;
+
+const SNAPSHOT: &str = "hub/models--owner--name/snapshots/c0ffee";
+const FILE: &str = "200 OK\r\nx-repo-commit: c0ffee\r\netag: W/\"e7a9\"\r\ncontent-length: 5\r\n\r\nwhole";
+const NO_FILE: &str = "404 Not Found\r\nx-repo-commit: c0ffee\r\nx-error-code: EntryNotFound\r\n\r\n";
+
+/// Gives its replies in turn, one to a connection, and keeps the requests.
+struct Server {
+    url: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    fn start(replies: &[&str]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server =
+            Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let requests = server.requests.clone();
+        let mut replies: Vec<String> = replies.iter().rev().map(|reply| reply.to_string()).collect();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                requests.lock().unwrap().push(lines.collect::<Vec<_>>().join("\n"));
+                if let Some(reply) = replies.pop() {
+                    let reply = reply.replacen("\r\n", "\r\nconnection: close\r\n", 1);
+                    let _ = write!(stream, "HTTP/1.1 {reply}");
+                }
+            }
+        });
+        server
+    }
+
+    fn hub(&self, home: &TempDir, variables: &[(&str, &str)]) -> Hub {
+        let defaults = [("HF_ENDPOINT", &self.url[..]), ("HF_HOME", home.path().to_str().unwrap())];
+        let lookup = |name: &str| {
+            variables.iter().chain(&defaults).find(|pair| pair.0 == name).map(|pair| pair.1.into())
+        };
+        Hub::new("owner/name", lookup).unwrap()
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn blobs(home: &TempDir) -> Vec<String> {
+    let entries = fs::read_dir(home.path().join("hub/models--owner--name/blobs")).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn fills_the_standard_cache_and_then_asks_nothing() {
+    let (server, home) = (Server::start(&[FILE, NO_FILE]), TempDir::new().unwrap());
+    let path = server.hub(&home, &[]).download("config.json").unwrap().unwrap();
+    assert_eq!(path, home.path().join(SNAPSHOT).join("config.json"));
+    assert_eq!(fs::read_link(&path).unwrap(), Path::new("../../blobs/e7a9"));
+    assert_eq!(fs::read(&path).unwrap(), b"whole");
+    assert_eq!(fs::read(home.path().join("hub/models--owner--name/refs/main")).unwrap(), b"c0ffee");
+
+    for _ in 0..2 {
+        let hub = server.hub(&home, &[]);
+        assert_eq!(hub.cached("config.json").as_ref(), Some(&path));
+        assert_eq!(hub.download("absent.json").unwrap(), None);
+    }
+    let [first, second] = &server.requests()[..] else { panic!("{:?}", server.requests()) };
+    assert!(first.starts_with("GET /owner/name/resolve/main/config.json "));
+    assert!(second.starts_with("GET /owner/name/resolve/c0ffee/absent.json "));
+}
+
+#[test]
+fn the_token_goes_to_the_hub_alone() {
+    let storage = Server::start(&["200 OK\r\netag: \"other\"\r\ncontent-length: 5\r\n\r\nlarge"]);
+    let linked = "x-repo-commit: c0ffee\r\nx-linked-etag: \"5ba2\"\r\nx-linked-size: 5";
+    let server = Server::start(&[
+        "307 Temporary Redirect\r\nlocation: /new/name\r\n\r\n",
+        &format!("302 Found\r\n{linked}\r\nlocation: {}/blob?signed\r\n\r\n", storage.url),
+    ]);
+    let home = TempDir::new().unwrap();
+    let path = server.hub(&home, &[("HF_TOKEN", "sesame")]).download("model.safetensors").unwrap().unwrap();
+    assert_eq!(fs::read(path).unwrap(), b"large");
+    assert_eq!(blobs(&home), ["5ba2"]);
+    let tokens = |server: &Server| {
+        server.requests().iter().map(|text| text.contains("Bearer sesame")).collect::<Vec<_>>()
+    };
+    assert_eq!((tokens(&server), tokens(&storage)), (vec![true, true], vec![false]));
+}
+
+#[test]
+fn takes_the_token_file_and_the_cache_variable() {
+    let (server, home, cache) = (Server::start(&[FILE]), TempDir::new().unwrap(), TempDir::new().unwrap());
+    fs::write(home.path().join("token"), "saved\n").unwrap();
+    let hub = server.hub(&home, &[("HF_HUB_CACHE", cache.path().to_str().unwrap()), ("HF_TOKEN", "")]);
+    assert!(
+        hub.download("config.json").unwrap().unwrap().starts_with(cache.path().join("models--owner--name"))
+    );
+    assert!(server.requests()[0].lines().any(|line| line == "authorization: Bearer saved"));
+}
+
+#[test]
+fn a_broken_download_leaves_nothing() {
+    let head = "200 OK\r\nx-repo-commit: c0ffee\r\netag: e7a9";
+    let broken = [
+        format!("{head}\r\ncontent-length: 5\r\n\r\nwho"),
+        format!("{head}\r\ntransfer-encoding: chunked\r\n\r\n3\r\nwho\r\n"),
+        format!("{head}\r\nx-linked-size: 5\r\ncontent-length: 3\r\n\r\nwho"),
+        format!("{head}\r\n\r\nwho"),
+        "200 OK\r\ncontent-length: 6\r\n\r\nportal".into(),
+        "200 OK\r\nx-repo-commit: c0ffee\r\netag: ../e7a9\r\ncontent-length: 5\r\n\r\nwhole".into(),
+        "503 Service Unavailable\r\n\r\n".into(),
+    ];
+    for reply in broken {
+        let (server, home) = (Server::start(&[&reply, FILE]), TempDir::new().unwrap());
+        let hub = server.hub(&home, &[]);
+        let message = hub.download("weights").unwrap_err().to_string();
+        assert!(message.starts_with("owner/name: weights is not in the cache"), "{message}");
+        assert_eq!((hub.cached("weights"), blobs(&home)), (None, vec![]), "{reply}");
+        assert_eq!(fs::read(hub.download("weights").unwrap().unwrap()).unwrap(), b"whole");
+    }
+}
+
+#[test]
+fn mends_a_killed_download_and_a_deleted_blob() {
+    let (server, home) = (Server::start(&[FILE, FILE]), TempDir::new().unwrap());
+    let hub = server.hub(&home, &[]);
+    let blob = hub.download("weights").unwrap().unwrap().canonicalize().unwrap();
+    fs::rename(&blob, blob.with_extension("abc.incomplete")).unwrap();
+    assert_eq!(hub.cached("weights"), None);
+    assert_eq!(fs::read(hub.download("weights").unwrap().unwrap()).unwrap(), b"whole");
+    assert_eq!(blobs(&home), ["e7a9"]);
+}
+
+#[test]
+fn says_why_a_model_is_out_of_reach() {
+    let (server, home) = (Server::start(&["401 Unauthorized\r\n\r\n"]), TempDir::new().unwrap());
+    let cause = |variables| match server.hub(&home, variables).download("config.json") {
+        Err(Error::Unreachable { cause, .. }) => cause,
+        other => panic!("{other:?}"),
+    };
+    assert!(cause(&[("HF_HUB_OFFLINE", "1")]).contains("HF_HUB_OFFLINE"));
+    assert!(cause(&[("HF_ENDPOINT", "not a url")]).contains("HF_ENDPOINT"));
+    assert!(server.requests().is_empty());
+    assert!(cause(&[("HF_HUB_OFFLINE", "0")]).contains("HF_TOKEN"));
+    assert!(cause(&[]).contains("cannot be reached"));
+}
+
+#[test]
+fn tells_ids_from_paths() {
+    assert!(["gpt2", "google/siglip-base-patch16-224", "laion/CLIP_v1.5"].into_iter().all(is_model_id));
+    assert!(!["", "./model", "../model", "/model", "a/b/c", "a/", "a b", "a?b"].into_iter().any(is_model_id));
+}

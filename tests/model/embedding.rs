@@ -1,0 +1,145 @@
+//! What must hold for every model on every back end.
+
+use std::path::Path;
+
+use ferroclip::{Embedding, Error, Model};
+
+use crate::Place;
+use crate::answers::{Answers, cosine};
+use crate::folder::Folder;
+
+type Check = fn(Place, &Path);
+
+pub const CHECKS: [(&str, Check); 6] = [
+    ("matches_transformers", matches_transformers),
+    ("probabilities_match_transformers", probabilities_match_transformers),
+    ("ignores_the_rest_of_the_batch", ignores_the_rest_of_the_batch),
+    ("gives_the_same_bits_twice", gives_the_same_bits_twice),
+    ("names_a_non_finite_input", names_a_non_finite_input),
+    ("refuses_wrong_arguments", refuses_wrong_arguments),
+];
+
+const IMAGES: usize = 7;
+const TEXTS: [&str; 7] =
+    ["a cat", "a dog", "a photo of a rocket on the pad", "", "a cup", "the dog and cat", "cup"];
+
+fn matches_transformers(place: Place, folder: &Path) {
+    let answers = Answers::of(folder);
+    answers.check(&mut place.load(folder, None).unwrap());
+
+    // The cosine proves nothing unless a wrong input would be far outside the tolerance.
+    let all: Vec<_> =
+        answers.images.values().chain(answers.texts.iter().map(|text| &text.embedding)).collect();
+    for (index, a) in all.iter().enumerate() {
+        for b in &all[..index] {
+            assert!(cosine(a, b) < 0.995, "two inputs are at cosine {}", cosine(a, b));
+        }
+    }
+}
+
+fn probabilities_match_transformers(place: Place, folder: &Path) {
+    let (answers, model) = (Answers::of(folder), place.load(folder, None).unwrap());
+    let images: Vec<_> = answers.images.values().cloned().collect();
+    let texts: Vec<_> = answers.texts.iter().map(|text| text.embedding.clone()).collect();
+    let cosines = model.similarity(&images, &texts).unwrap();
+    let ours: Vec<f32> = cosines.iter().flat_map(|row| model.probabilities(row)).collect();
+    assert_eq!(ours.len(), images.len() * texts.len());
+    for (ours, theirs) in ours.iter().zip(answers.probabilities.values().flatten()) {
+        assert!((ours / theirs - 1.0).abs() < 1e-3, "{ours} is not {theirs}");
+    }
+}
+
+fn noise(model: &Model) -> Vec<Vec<u8>> {
+    let (width, height) = model.image_size();
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut image = |index| (0..3 * width * height).map(|_| random.u8(..=35 * index as u8 + 30)).collect();
+    (0..IMAGES).map(&mut image).collect()
+}
+
+fn embed_all(model: &mut Model) -> Vec<Embedding> {
+    [model.embed_pixels(&noise(model).concat()).unwrap(), model.embed_texts(&TEXTS).unwrap()].concat()
+}
+
+fn ignores_the_rest_of_the_batch(place: Place, folder: &Path) {
+    // The workspace starts with room for one input, grows, and then serves smaller batches again.
+    let mut model = place.load(folder, None).unwrap();
+    let alone = |model: &mut Model| {
+        let mut all: Vec<_> =
+            noise(model).iter().flat_map(|image| model.embed_pixels(image).unwrap()).collect();
+        all.extend(TEXTS.iter().flat_map(|text| model.embed_texts(&[text]).unwrap()));
+        all
+    };
+    let first = alone(&mut model);
+    for other in
+        [embed_all(&mut model), alone(&mut model), embed_all(&mut place.load(folder, Some(2)).unwrap())]
+    {
+        assert_eq!(other.len(), IMAGES + TEXTS.len());
+        for (index, (a, b)) in first.iter().zip(&other).enumerate() {
+            assert!(cosine(a, b) >= 0.99999, "input {index} is at cosine {}", cosine(a, b));
+        }
+    }
+}
+
+fn gives_the_same_bits_twice(place: Place, folder: &Path) {
+    let mut model = place.load(folder, None).unwrap();
+    let first = embed_all(&mut model);
+    assert_eq!(first, embed_all(&mut model));
+    assert_eq!(first, embed_all(&mut place.load(folder, None).unwrap()));
+
+    let pass = model.stage_pixels(&noise(&model).concat()).unwrap();
+    for replay in [false, true] {
+        pass.enqueue(replay).unwrap();
+        assert_eq!(pass.read().unwrap(), first[..IMAGES]);
+    }
+}
+
+fn names_a_non_finite_input(place: Place, folder: &Path) {
+    let mut sound = place.load(folder, None).unwrap();
+    let texts = ["a cup", "the cat", "a photo of a rocket"];
+    let ids = sound.tokenize(&texts).unwrap();
+    let cat = *ids[1].iter().rfind(|id| !ids[0].contains(id)).unwrap() as usize;
+    let copy = Folder::of(folder);
+    copy.edit_tensors(|tensors| {
+        let table = tensors.get_mut("text_model.embeddings.token_embedding.weight").unwrap();
+        table.values[cat * table.shape[1]] = f32::NAN;
+        tensors.get_mut("vision_model.encoder.layers.0.mlp.fc1.bias").unwrap().values[0] = f32::INFINITY;
+    });
+
+    let mut model = place.load(copy.path(), None).unwrap();
+    assert_eq!(
+        model.embed_texts(&texts).unwrap_err().to_string(),
+        "text \"the cat\": the embedding is not finite"
+    );
+    let each = model.embed_each_text(&texts).unwrap();
+    assert_eq!(each.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+    // Nothing of the bad batch is left in the workspace.
+    assert_eq!(model.embed_texts(&texts[..1]).unwrap(), sound.embed_texts(&texts[..1]).unwrap());
+
+    let image = crate::fixture("inputs/images/plain.png");
+    assert!(
+        matches!(model.embed_images(&[&image]), Err(Error::NonFinite(name)) if Path::new(&name) == image)
+    );
+}
+
+fn refuses_wrong_arguments(place: Place, folder: &Path) {
+    let mut model = place.load(folder, Some(2)).unwrap();
+    assert!(model.embed_pixels(&[]).unwrap().is_empty());
+    assert!(model.embed_texts(&[""; 0]).unwrap().is_empty());
+    assert!(model.embed_images(&[""; 0]).unwrap().is_empty());
+    assert_eq!(model.similarity(&[vec![0.0; model.dimension()]], &[]).unwrap(), [[0.0; 0]]);
+
+    let (vocabulary, context) = (model.vocabulary() as u32, model.text_shape().tokens);
+    let errors = [
+        (place.load(folder, Some(0)).err(), "batch size"),
+        (model.embed_pixels(&[0; 100]).err(), "100 bytes"),
+        (model.embed_images(&["no-such.jpg"]).err(), "no-such.jpg"),
+        (model.similarity(&[vec![1.0]], &[vec![1.0]]).err(), "has 1 values"),
+        (model.stage_tokens(&[vec![vocabulary]]).err(), "vocab_size"),
+        (model.stage_tokens(&[vec![0; context + 1]]).err(), "tokens, not 1 to"),
+        (model.stage_tokens(&[vec![0], vec![0], vec![0]]).err(), "1 to 2 inputs"),
+    ];
+    for (error, expected) in errors {
+        let message = error.expect(expected).to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}

@@ -1,0 +1,66 @@
+//! Whole models against transformers' answers, on every back end, and checkpoints in every form.
+
+mod answers;
+mod checkpoints;
+mod embedding;
+mod folder;
+
+use std::path::{Path, PathBuf};
+
+use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::answers::Answers;
+
+const TINY_MODELS: [&str; 3] = ["tiny-clip", "tiny-siglip", "awkward-clip"];
+
+/// Where a trial runs.
+#[derive(Clone, Copy)]
+enum Place {
+    Cpu,
+}
+
+impl Place {
+    fn all() -> Vec<(String, Self)> {
+        vec![("cpu".into(), Self::Cpu)]
+    }
+
+    fn load(self, model: impl AsRef<Path>, batch_size: Option<usize>) -> Result<Model> {
+        let mut options = Options::default();
+        options.batch_size = batch_size;
+        options.device = Device::Cpu;
+        Model::load_with(model, &options)
+    }
+
+    /// A trial that is ignored where this machine lacks the GPU, or cannot get the model.
+    fn trial(self, name: String, model: PathBuf, check: fn(Self, &Path)) -> Trial {
+        Trial::ignorable_test(name, move || match self.load(&model, None) {
+            Err(error @ (Error::NoGpu(_) | Error::Unreachable { .. })) => Ok(Completion::ignored_with(error)),
+            Err(error) => Err(error.into()),
+            Ok(_) => {
+                check(self, &model);
+                Ok(Completion::Completed)
+            }
+        })
+    }
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new("tests/fixtures").join(name)
+}
+
+fn main() {
+    let mut trials = checkpoints::trials();
+    for (place_name, place) in Place::all() {
+        for model in TINY_MODELS {
+            for (name, check) in embedding::CHECKS {
+                trials.push(place.trial(format!("{place_name}::{model}::{name}"), fixture(model), check));
+            }
+        }
+        trials.push(place.trial(format!("{place_name}::trained"), DEFAULT_MODEL.into(), |place, model| {
+            Answers::trained().check(&mut place.load(model, None).unwrap());
+        }));
+    }
+    trials.push(Place::Cpu.trial("trained::spiece".into(), DEFAULT_MODEL.into(), checkpoints::spiece_model));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
