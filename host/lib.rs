@@ -2,6 +2,8 @@
 
 mod backend;
 mod cpu;
+pub mod cuda;
+
 mod error;
 pub mod input;
 mod model;

@@ -1,6 +1,34 @@
-//! Kernels.
+//! Every kernel of ferroclip.
+//!
+//! This crate is compiled twice: to PTX by rust-cuda, and natively, where it gives the host the
+//! kernels' parameter structs and lets the simulator run their source. Its API is unstable.
+//!
+//! Read [`view`] and [`kernel!`] first, then any kernel. [`matmul`] holds the longest ladder.
 
-/// The function that an epilogue applies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Activation { #[default] Identity, Relu, Sigmoid, Tanh, Gelu, GeluTanh, QuickGelu, Swish }
+#![cfg_attr(
+    target_os = "cuda",
+    no_std,
+    feature(asm_const, asm_experimental_arch, register_attr),
+    register_attr(nvvm_internal),
+    // Each PTX module holds one kernel set, and leaves the others' code unused.
+    allow(dead_code, unused_imports, unused_macros, unused_attributes, improper_ctypes_definitions)
+)]
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+#[macro_use]
+pub mod kernel;
+#[macro_use]
+pub mod registers;
+#[macro_use]
+pub mod view;
+
+pub mod activation;
+pub mod arch;
+pub mod attention;
+pub mod conv;
+pub mod divisor;
+pub mod element;
+pub mod epilogue;
+pub mod matmul;
+
+pub use activation::Activation;

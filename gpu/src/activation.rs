@@ -1,0 +1,84 @@
+//! Activation functions, each on one or two of the GPU's special-function instructions.
+
+use crate::arch::{exp2, fast_tanh, reciprocal};
+use crate::element::Float;
+use crate::registers::Registers;
+use core::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+/// A function applied to each result of a matmul or a convolution.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+#[non_exhaustive]
+pub enum Activation {
+    /// `x`
+    #[default]
+    Identity,
+    /// `max(x, 0)`
+    Relu,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
+    /// `tanh(x)`
+    Tanh,
+    /// `x Φ(x)`, where `Φ` is the standard normal distribution function.
+    Gelu,
+    /// `x (1 + tanh(sqrt(2 / π) (x + 0.044715 x³))) / 2`
+    GeluTanh,
+    /// `x sigmoid(1.702 x)`
+    QuickGelu,
+    /// `x sigmoid(x)`
+    Swish,
+}
+
+/// Applies `activation` to each value, as precisely as a `T` can hold it.
+///
+/// All threads take the same branch, so one kernel serves every activation at next to no cost.
+#[inline(always)]
+pub fn activate<T: Float, const N: usize>(activation: Activation, values: &mut Registers<f32, N>) {
+    macro_rules! each {
+        (|$x:ident| $result:expr) => {
+            unroll!(for i in 0..N as u32 {
+                let $x = values[i];
+                values[i] = $result;
+            })
+        };
+    }
+    match activation {
+        Activation::Identity => {}
+        // Not `max`, which would turn a NaN into a plausible zero.
+        Activation::Relu => each!(|x| if x < 0.0 { 0.0 } else { x }),
+        Activation::Sigmoid => each!(|x| sigmoid(x)),
+        Activation::Tanh => each!(|x| if T::COARSE { fast_tanh(x) } else { 2.0 * sigmoid(2.0 * x) - 1.0 }),
+        Activation::Gelu => each!(|x| x * normal_cdf(x)),
+        Activation::GeluTanh => each!(|x| gate::<T>(x, x * (0.797_884_6 + 0.035_677_41 * (x * x)))),
+        Activation::QuickGelu => each!(|x| gate::<T>(x, 0.851 * x)),
+        Activation::Swish => each!(|x| gate::<T>(x, 0.5 * x)),
+    }
+}
+
+#[inline(always)]
+fn sigmoid(x: f32) -> f32 {
+    reciprocal(1.0 + exp2(-LOG2_E * x))
+}
+
+/// `x sigmoid(2 y)`, which is also `x (1 + tanh(y)) / 2` and so needs one special function, not two.
+#[inline(always)]
+fn gate<T: Float>(x: f32, y: f32) -> f32 {
+    if T::COARSE {
+        0.5 * x * fast_tanh(y) + 0.5 * x
+    } else {
+        x * sigmoid(2.0 * y)
+    }
+}
+
+/// Formula 7.1.26 of Abramowitz and Stegun's handbook, whose error in erf is below 1.5e-7.
+#[inline(always)]
+fn normal_cdf(x: f32) -> f32 {
+    let t = reciprocal(1.0 + 0.327_591_1 * FRAC_1_SQRT_2 * x.max(-x));
+    let series = t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
+    let tail = series * exp2(-0.5 * LOG2_E * x * x - 1.0);
+    if x < 0.0 {
+        tail
+    } else {
+        1.0 - tail
+    }
+}

@@ -1,0 +1,70 @@
+//! Special functions and f16 conversions. `cuda_std`'s own f16 converts in software.
+
+use core::arch::asm;
+
+/// Wraps an instruction that maps one register to another.
+macro_rules! unary {
+    ($($(#[$doc:meta])* $name:ident($from:ty: $source:ident) -> $to:ty: $target:ident = $instruction:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name(x: $from) -> $to {
+            let result;
+            // SAFETY: registers only.
+            unsafe { asm!(concat!($instruction, " {}, {};"), out($target) result, in($source) x, options(pure, nomem)) };
+            result
+        }
+    )*};
+}
+
+unary! {
+    /// 2ˣ, to 22 bits. It is 0 for -inf.
+    exp2(f32: reg32) -> f32: reg32 = "ex2.approx.ftz.f32";
+    /// 1 / x, to 23 bits.
+    reciprocal(f32: reg32) -> f32: reg32 = "rcp.approx.ftz.f32";
+    /// 1 / sqrt(x), to 22 bits.
+    rsqrt(f32: reg32) -> f32: reg32 = "rsqrt.approx.f32";
+    /// tanh(x), to 11 bits.
+    fast_tanh(f32: reg32) -> f32: reg32 = "tanh.approx.f32";
+    /// The value of an f16's bits.
+    half_to_f32(u16: reg16) -> f32: reg32 = "cvt.f32.f16";
+    /// The bits of the nearest f16.
+    f32_to_half(f32: reg32) -> u16: reg16 = "cvt.rn.f16.f32";
+}
+
+/// Rounds two values to f16, into one register.
+#[inline(always)]
+pub fn pack_halves(low: f32, high: f32) -> u32 {
+    // The instruction for a pair came with sm_80.
+    if cfg!(feature = "basic") {
+        return f32_to_half(low) as u32 | (f32_to_half(high) as u32) << 16;
+    }
+    let pair;
+    // SAFETY: registers only.
+    unsafe {
+        asm!("cvt.rn.f16x2.f32 {}, {}, {};", out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem))
+    };
+    pair
+}
+
+/// The low and the high f16 of a register.
+#[inline(always)]
+pub fn unpack_halves(pair: u32) -> (f32, f32) {
+    let (low, high);
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "{{ .reg .b16 l, h; mov.b32 {{l, h}}, {2}; cvt.f32.f16 {0}, l; cvt.f32.f16 {1}, h; }}",
+            out(reg32) low, out(reg32) high, in(reg32) pair, options(pure, nomem),
+        )
+    };
+    (low, high)
+}
+
+/// Adds two pairs of f16, each sum rounded to nearest.
+#[inline(always)]
+pub fn add_halves(a: u32, b: u32) -> u32 {
+    let sums;
+    // SAFETY: registers only.
+    unsafe { asm!("add.rn.f16x2 {}, {}, {};", out(reg32) sums, in(reg32) a, in(reg32) b, options(pure, nomem)) };
+    sums
+}

@@ -1,0 +1,59 @@
+//! `mbarrier`: a barrier in shared memory that counts both arrivals and copied bytes.
+
+use crate::view::Shared;
+
+/// A phase of the barrier ends once all its arrivals and all its expected bytes are in.
+#[derive(Clone, Copy)]
+pub struct Barrier(pub Shared<u64>);
+
+impl Barrier {
+    /// Sets the arrivals that each phase needs. Synchronise the cluster before using the barrier.
+    #[inline(always)]
+    pub fn init(self, arrivals: u32) {
+        ptx!(
+            "mbarrier.init.shared::cta.b64 [{}], {};",
+            "fence.mbarrier_init.release.cluster;",
+            in(reg32) self.0.address(), in(reg32) arrivals,
+        );
+    }
+
+    /// Arrives.
+    #[inline(always)]
+    pub fn arrive(self) {
+        ptx!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) self.0.address());
+    }
+
+    /// Arrives, and holds the phase open until `bytes` more have been copied in.
+    #[inline(always)]
+    pub fn expect(self, bytes: u32) {
+        ptx!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0.address(), in(reg32) bytes);
+    }
+
+    /// Arrives at this barrier's twin in block `rank` of the cluster.
+    #[inline(always)]
+    pub fn arrive_at(self, rank: u32) {
+        ptx!(
+            "mapa.shared::cluster.u32 {0}, {0}, {1};",
+            "mbarrier.arrive.shared::cluster.b64 _, [{0}];",
+            inout(reg32) self.0.address() => _, in(reg32) rank,
+        );
+    }
+
+    /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has already ended.
+    #[inline(always)]
+    pub fn wait(self, parity: u32) {
+        while !self.try_wait(parity) {}
+    }
+
+    #[inline(always)]
+    fn try_wait(self, parity: u32) -> bool {
+        let done: u32;
+        ptx!(
+            "{{ .reg .pred p;",
+            "mbarrier.try_wait.parity.shared::cta.b64 p, [{1}], {2};",
+            "selp.u32 {0}, 1, 0, p; }}",
+            out(reg32) done, in(reg32) self.0.address(), in(reg32) parity,
+        );
+        done != 0
+    }
+}

@@ -1,0 +1,140 @@
+//! Warpgroup matrix multiplication: asynchronous, 64 rows at a time, straight from shared memory.
+//!
+//! Each warp of the four holds 16 rows of the sums, as the fragments that `mma` would give.
+
+use crate::element::Half;
+use crate::registers::Registers;
+use crate::view::Shared;
+
+/// A tile in shared memory as wgmma names it: rows of 64 values, laid out as [`swizzled`] says, from
+/// an address that is a multiple of 1024.
+#[derive(Clone, Copy)]
+pub struct Descriptor(u32);
+
+impl Descriptor {
+    /// The tile that starts at `tile`.
+    #[inline(always)]
+    pub fn new(tile: Shared<Half>) -> Self {
+        Self(tile.address() >> 4 & 0x3fff)
+    }
+
+    /// The part from `row`, a multiple of 8, and `column`, a multiple of 16.
+    #[inline(always)]
+    pub fn at(self, row: u32, column: u32) -> Self {
+        Self(self.0 + row * 8 + column / 8)
+    }
+
+    #[inline(always)]
+    fn bits(self) -> u64 {
+        const SWIZZLE_128_BYTES: u64 = 1 << 62;
+        const EIGHT_ROWS_APART: u64 = (1024 >> 4) << 32;
+        SWIZZLE_128_BYTES | EIGHT_ROWS_APART | self.0 as u64
+    }
+}
+
+/// Where a tile keeps the eight values from (`row`, `8 * octet`): TMA's 128-byte swizzle, which
+/// spreads each column over all the banks.
+#[inline(always)]
+pub fn swizzled(row: u32, octet: u32) -> u32 {
+    row * 64 + (octet ^ (row % 8)) * 8
+}
+
+/// The block's dynamic shared memory from its first multiple of 1024 bytes. Ask for that much more.
+#[inline(always)]
+pub fn shared_tiles() -> Shared<Half> {
+    let all = Shared::<u8>::dynamic();
+    all.at(all.address().wrapping_neg() % 1024).cast()
+}
+
+/// A thread's share of a 64xN matrix of sums: one fragment for each eight columns.
+pub type Sums<const FRAGMENTS: usize> = Registers<[f32; 4], FRAGMENTS>;
+
+/// The sizes of [`Sums`] that have an instruction.
+pub trait Multiply {
+    /// Starts `self = a[64, 16] x b[N, 16]ᵀ`, plus the old `self` if `accumulate`.
+    fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool);
+}
+
+/// `asm!` wants each register named, so this lists them, four for each fragment.
+macro_rules! multiply {
+    ($($fragments:literal: $shape:literal [$($i:tt)*])*) => {$(
+        impl Multiply for Sums<$fragments> {
+            #[inline(always)]
+            fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool) {
+                let d = &mut self.0;
+                ptx!(
+                    "{{ .reg .pred p; setp.ne.u32 p, {accumulate}, 0;",
+                    concat!("wgmma.mma_async.sync.aligned.", $shape, ".f32.f16.f16"),
+                    concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {a}, {b}, p, 1, 1, 0, 0; }}"),
+                    inlateout(reg32) d[0][0], inlateout(reg32) d[0][1],
+                    inlateout(reg32) d[0][2], inlateout(reg32) d[0][3],
+                    $(
+                        inlateout(reg32) d[$i][0], inlateout(reg32) d[$i][1],
+                        inlateout(reg32) d[$i][2], inlateout(reg32) d[$i][3],
+                    )*
+                    a = in(reg64) a.bits(), b = in(reg64) b.bits(), accumulate = in(reg32) accumulate as u32,
+                );
+            }
+        }
+    )*};
+    (@operands $i:tt) => { ", {}, {}, {}, {}" };
+}
+
+multiply! {
+    2: "m64n16k16" [1]
+    8: "m64n64k16" [1 2 3 4 5 6 7]
+    16: "m64n128k16" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
+    24: "m64n192k16" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23]
+    32: "m64n256k16" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
+}
+
+/// Starts `sums += a[64, 16] x b[16, 64]`, with `a` in registers as for `mma`. `b` is not transposed.
+#[inline(always)]
+pub fn multiply_fragment(sums: &mut Sums<8>, a: [u32; 4], b: Descriptor) {
+    let d = &mut sums.0;
+    macro_rules! issue {
+        ($($i:tt)*) => {
+            ptx!(
+                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16",
+                concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {{{}, {}, {}, {}}}, {}, 1, 1, 1, 1;"),
+                inlateout(reg32) d[0][0], inlateout(reg32) d[0][1],
+                inlateout(reg32) d[0][2], inlateout(reg32) d[0][3],
+                $(
+                    inlateout(reg32) d[$i][0], inlateout(reg32) d[$i][1],
+                    inlateout(reg32) d[$i][2], inlateout(reg32) d[$i][3],
+                )*
+                in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg64) b.bits(),
+            )
+        };
+    }
+    issue!(1 2 3 4 5 6 7);
+}
+
+/// Opens a group of multiplications: what was written to their registers so far is what they read.
+#[inline(always)]
+pub fn begin_multiplies() {
+    ptx!("wgmma.fence.sync.aligned;");
+}
+
+/// Closes a group of multiplications.
+#[inline(always)]
+pub fn commit_multiplies() {
+    ptx!("wgmma.commit_group.sync.aligned;");
+}
+
+/// Waits until all but the last `PENDING` groups have finished.
+#[inline(always)]
+pub fn wait_multiplies<const PENDING: u32>() {
+    ptx!("wgmma.wait_group.sync.aligned {};", const PENDING);
+}
+
+/// Emits nothing, but keeps the compiler from moving arithmetic on `sums` across this point.
+///
+/// It takes a multiplication's results for ready at once, so this goes after the wait for them.
+#[inline(always)]
+pub fn pin<const FRAGMENTS: usize>(sums: &mut Sums<FRAGMENTS>) {
+    unroll!(for i in 0..FRAGMENTS as u32 {
+        let [a, b, c, d] = &mut sums[i];
+        ptx!("// {} {} {} {}", inlateout(reg32) *a, inlateout(reg32) *b, inlateout(reg32) *c, inlateout(reg32) *d);
+    });
+}

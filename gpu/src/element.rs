@@ -1,0 +1,163 @@
+//! The types that tensors store. Arithmetic is always in f32.
+
+use crate::arch;
+use crate::registers::Registers;
+use crate::view::{Space, View};
+use glam::Vec4;
+
+/// Eight consecutive elements, widened to f32.
+pub type Octet = Registers<f32, 8>;
+
+/// An IEEE binary16 value.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct Half(pub u16);
+
+/// A colour sample. The byte `p` stands for `(p - 128) / 128`, which f16 holds exactly.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Pixel(pub u8);
+
+/// Eight f16 values as four pairs: one 128-bit access.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(16))]
+pub struct Packet(pub [u32; 4]);
+
+impl Packet {
+    /// Eight zeros.
+    pub const ZERO: Self = Self([0; 4]);
+
+    /// Rounds to f16.
+    #[inline(always)]
+    pub fn narrow(values: Octet) -> Self {
+        let pair = |i: u32| arch::pack_halves(values[i], values[i + 1]);
+        Self([pair(0), pair(2), pair(4), pair(6)])
+    }
+
+    /// Converts to f32.
+    #[inline(always)]
+    pub fn widen(self) -> Octet {
+        let pair = |i: usize| arch::unpack_halves(self.0[i]);
+        let ((a, b), (c, d), (e, f), (g, h)) = (pair(0), pair(1), pair(2), pair(3));
+        Registers([a, b, c, d, e, f, g, h])
+    }
+
+    /// The eight sums, each rounded to f16.
+    #[inline(always)]
+    pub fn plus(self, other: Self) -> Self {
+        let pair = |i: usize| arch::add_halves(self.0[i], other.0[i]);
+        Self([pair(0), pair(1), pair(2), pair(3)])
+    }
+
+    /// The sum of the eight squares, in f32.
+    #[inline(always)]
+    pub fn sum_of_squares(self) -> f32 {
+        let (values, mut sum) = (self.widen(), 0.0);
+        unroll!(for i in 0..8 {
+            sum += values[i] * values[i];
+        });
+        sum
+    }
+}
+
+/// A type that kernels read.
+pub trait Element: Copy + 'static {
+    /// The value that it stands for.
+    fn to_f32(self) -> f32;
+    /// Reads elements `index..index + 8`, with vector loads. `index` is a multiple of 8.
+    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet;
+}
+
+/// A type that kernels read and write.
+pub trait Float: Element {
+    /// What ends the name of a generic kernel's entry for this type.
+    const SUFFIX: &'static str;
+    /// Whether the GPU's fast approximations, good to 11 bits, lose nothing that the type would keep.
+    const COARSE: bool;
+
+    /// Rounds to nearest.
+    fn from_f32(value: f32) -> Self;
+    /// Writes elements `index..index + 8`, with 128-bit stores. `index` is a multiple of 8.
+    fn store_octet(view: View<Self, impl Space>, index: u32, values: Octet);
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+        let (low, high): (Vec4, Vec4) = (view.load(index), view.at(4).load(index));
+        Registers([low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w])
+    }
+}
+
+impl Float for f32 {
+    const SUFFIX: &'static str = "_f32";
+    const COARSE: bool = false;
+
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn store_octet(view: View<Self, impl Space>, index: u32, v: Octet) {
+        view.store(index, Vec4::new(v[0], v[1], v[2], v[3]));
+        view.at(4).store(index, Vec4::new(v[4], v[5], v[6], v[7]));
+    }
+}
+
+impl Element for Half {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        arch::half_to_f32(self.0)
+    }
+
+    #[inline(always)]
+    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+        view.load::<Packet>(index).widen()
+    }
+}
+
+impl Float for Half {
+    const SUFFIX: &'static str = "_f16";
+    const COARSE: bool = true;
+
+    #[inline(always)]
+    fn from_f32(value: f32) -> Self {
+        Self(arch::f32_to_half(value))
+    }
+
+    #[inline(always)]
+    fn store_octet(view: View<Self, impl Space>, index: u32, values: Octet) {
+        view.store(index, Packet::narrow(values));
+    }
+}
+
+impl Element for Pixel {
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        // As the low mantissa bits of 65536.0 the byte counts 128ths, which saves a slow conversion.
+        f32::from_bits(0x4780_0000 | self.0 as u32) - 65537.0
+    }
+
+    #[inline(always)]
+    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+        Self::widen(view.load(index))
+    }
+}
+
+impl Pixel {
+    /// The values of eight samples, the first in the lowest byte.
+    #[inline(always)]
+    pub fn widen(bytes: u64) -> Octet {
+        let mut values = Octet::splat(0.0);
+        unroll!(for i in 0..8 {
+            values[i] = Pixel((bytes >> (8 * i)) as u8).to_f32();
+        });
+        values
+    }
+}

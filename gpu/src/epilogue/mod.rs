@@ -1,0 +1,156 @@
+//! What happens to a matmul's or a convolution's sums on their way out:
+//!
+//! ```text
+//! out[row, column] = activation(sum * row_scale[row] + bias[column]) + residual[row, column]
+//! ```
+//!
+//! Every rung ends here, and nothing but the finished value reaches global memory.
+//!
+//! The row scale is a layernorm, folded in. For a row with a mean of zero, layernorm is one factor,
+//! `1 / sqrt(mean(x²) + epsilon)`, and that can be applied after the matmul as well as before it. The
+//! sums of squares that it needs are left behind by the epilogue of the matmul that wrote the row.
+
+pub mod warp;
+
+use crate::activation::{activate, Activation};
+use crate::arch::rsqrt;
+use crate::element::{Float, Octet};
+use crate::registers::Registers;
+use crate::view::Global;
+use glam::Vec4;
+
+/// Each row's sum of squares, in parts that are added up when they are read.
+///
+/// Tiles write a part for every [`Squares::SPAN`] columns. That needs no atomics, so the result has
+/// the same bits on every run.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Squares {
+    /// `[rows, parts]`
+    pub sums: Global<f32>,
+    /// A multiple of 4. Parts past the last column stay zero.
+    pub parts: u32,
+}
+
+impl Squares {
+    /// The columns that one part covers.
+    pub const SPAN: u32 = 64;
+    /// No sums.
+    pub const NONE: Self = Self { sums: Global::NONE, parts: 0 };
+
+    /// The parts that rows of `width` values need.
+    pub const fn parts_for(width: u32) -> u32 {
+        (width + 4 * Self::SPAN - 1) / (4 * Self::SPAN) * 4
+    }
+
+    /// The share of `row`'s sum that falls to thread `member` of `team`.
+    #[inline(always)]
+    fn share(self, row: u32, member: u32, team: u32) -> f32 {
+        let (mut sum, mut part) = (0.0, 4 * member);
+        while part < self.parts {
+            let four: Vec4 = self.sums.load(row * self.parts + part);
+            sum += (four.x + four.y) + (four.z + four.w);
+            part += 4 * team;
+        }
+        sum
+    }
+}
+
+/// The layernorm of a matmul's left operand.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RowNorm {
+    /// Of the left operand's rows.
+    pub squares: Squares,
+    /// One over their width.
+    pub per_element: f32,
+    /// Added to the variance.
+    pub epsilon: f32,
+}
+
+impl RowNorm {
+    /// A scale of exactly 1.
+    pub const NONE: Self = Self { squares: Squares::NONE, per_element: 0.0, epsilon: 0.0 };
+
+    #[inline(always)]
+    fn scale(self, squares: f32) -> f32 {
+        if self.squares.parts == 0 {
+            1.0
+        } else {
+            rsqrt(squares * self.per_element + self.epsilon)
+        }
+    }
+}
+
+/// The output of a matmul or a convolution, and the steps that lead to it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Epilogue<T> {
+    /// `[rows, columns]`
+    pub out: Global<T>,
+    /// Of the output.
+    pub rows: u32,
+    /// Of the output.
+    pub columns: u32,
+    /// Gives the row scale.
+    pub norm: RowNorm,
+    /// `[columns]`, optional.
+    pub bias: Global<f32>,
+    /// Applied after the bias.
+    pub activation: Activation,
+    /// `[rows, columns]`, optional. It may be `out` itself.
+    pub residual: Global<T>,
+    /// Of the output's rows, optional. Only [`warp::WarpEpilogue`] writes them, for whole octets.
+    pub squares: Squares,
+}
+
+impl<T: Float> Epilogue<T> {
+    /// The scale of `row`, which is inside the output.
+    #[inline(always)]
+    pub fn row_scale(&self, row: u32) -> f32 {
+        self.norm.scale(self.norm.squares.share(row, 0, 1))
+    }
+
+    /// The bias of `column`, which is inside the output.
+    #[inline(always)]
+    pub fn bias(&self, column: u32) -> f32 {
+        if self.bias.is_some() {
+            self.bias.get(column)
+        } else {
+            0.0
+        }
+    }
+
+    /// The whole epilogue, for one sum inside the output.
+    #[inline(always)]
+    pub fn store(&self, row: u32, column: u32, sum: f32) {
+        self.finish(row, column, sum * self.row_scale(row) + self.bias(column));
+    }
+
+    /// Activates and writes one value that has its scale and bias.
+    #[inline(always)]
+    pub fn finish(&self, row: u32, column: u32, value: f32) {
+        let at = row * self.columns + column;
+        let mut value = Registers([value]);
+        activate::<T, 1>(self.activation, &mut value);
+        if self.residual.is_some() {
+            value[0] += self.residual.get(at).to_f32();
+        }
+        self.out.set(at, T::from_f32(value[0]));
+    }
+
+    /// Like [`Epilogue::finish`] for eight values, where `column` and `columns` are multiples of 8.
+    #[inline(always)]
+    pub fn finish_octet(&self, row: u32, column: u32, mut values: Octet) -> Octet {
+        let at = row * self.columns + column;
+        activate::<T, 8>(self.activation, &mut values);
+        if self.residual.is_some() {
+            let residual = T::load_octet(self.residual, at);
+            unroll!(for i in 0..8 {
+                values[i] += residual[i];
+            });
+        }
+        T::store_octet(self.out, at, values);
+        values
+    }
+}

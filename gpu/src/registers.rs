@@ -1,0 +1,82 @@
+//! Arrays that stay in registers.
+//!
+//! A GPU cannot index its registers, so an array stays in them only if every index is a constant.
+//! One index that is not moves the whole array to the stack, which is in global memory.
+
+use core::ops::{Index, IndexMut};
+
+/// CUDA's `#pragma unroll`: `unroll!(for i in 0..N { ... })`, for a constant `N` of at most 32.
+///
+/// libnvvm unrolls only small loops by itself. The body becomes a closure, so it cannot `break`.
+#[macro_export]
+macro_rules! unroll {
+    (for $i:ident in 0..$($rest:tt)+) => {
+        $crate::unroll!(@count $i [] $($rest)+)
+    };
+    (@count $i:ident [$($count:tt)+] { $($body:tt)* }) => {
+        $crate::registers::repeat($($count)+, #[inline(always)] |$i: u32| { $($body)* })
+    };
+    (@count $i:ident [$($count:tt)*] $next:tt $($rest:tt)+) => {
+        $crate::unroll!(@count $i [$($count)* $next] $($rest)+)
+    };
+}
+
+#[doc(hidden)]
+#[cfg(target_os = "cuda")]
+#[inline(always)]
+pub fn repeat(count: u32, mut body: impl FnMut(u32)) {
+    macro_rules! each {
+        ($($i:literal)*) => { $(if $i >= count { return } body($i);)* };
+    }
+    each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+}
+
+#[doc(hidden)]
+#[cfg(not(target_os = "cuda"))]
+#[inline]
+pub fn repeat(count: u32, body: impl FnMut(u32)) {
+    assert!(count <= 32, "unroll! takes at most 32 steps");
+    (0..count).for_each(body);
+}
+
+/// An array indexed by `u32`, the GPU's own integer and the type of [`unroll!`]'s counter.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Registers<T, const N: usize>(pub [T; N]);
+
+impl<T: Copy, const N: usize> Registers<T, N> {
+    /// `N` copies of `value`.
+    #[inline(always)]
+    pub fn splat(value: T) -> Self {
+        // `[value; N]` would be a loop, with an index that is no constant.
+        let mut all = core::mem::MaybeUninit::<Self>::uninit();
+        let first = all.as_mut_ptr().cast::<T>();
+        unroll!(for high in 0..(N as u32 + 15) / 16 {
+            unroll!(for low in 0..16 {
+                let i = (high * 16 + low) as usize;
+                if i < N {
+                    // SAFETY: `i` is inside the array.
+                    unsafe { first.add(i).write(value) };
+                }
+            });
+        });
+        // SAFETY: every element was written.
+        unsafe { all.assume_init() }
+    }
+}
+
+impl<T, const N: usize> Index<u32> for Registers<T, N> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, i: u32) -> &T {
+        &self.0[i as usize]
+    }
+}
+
+impl<T, const N: usize> IndexMut<u32> for Registers<T, N> {
+    #[inline(always)]
+    fn index_mut(&mut self, i: u32) -> &mut T {
+        &mut self.0[i as usize]
+    }
+}

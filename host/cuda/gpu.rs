@@ -1,0 +1,217 @@
+//! The handle to a GPU.
+
+use super::driver::{self, Context, Stream};
+use crate::{Error, Result};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Which kernels run matmul, convolution and attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum KernelSet {
+    /// Shared-memory tiles and f32 arithmetic. Compute capability 7.5 or later.
+    Basic,
+    /// `cp.async`, `ldmatrix` and `mma.sync`. Compute capability 8.0 or later.
+    Ampere,
+    /// TMA, `mbarrier` and `wgmma`. Compute capability 9.0 only.
+    Hopper,
+}
+
+impl KernelSet {
+    /// Every set, slowest first.
+    pub const ALL: &[Self] = &[Self::Basic, Self::Ampere, Self::Hopper];
+
+    fn runs_on(self, info: &GpuInfo) -> bool {
+        match self {
+            Self::Basic => true,
+            Self::Ampere => info.compute_capability >= (8, 0),
+            Self::Hopper => info.compute_capability == (9, 0),
+        }
+    }
+}
+
+impl fmt::Display for KernelSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Basic => "basic",
+            Self::Ampere => "ampere",
+            Self::Hopper => "hopper",
+        })
+    }
+}
+
+impl FromStr for KernelSet {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let unknown = || Error::Invalid(format!("there is no kernel set {name:?}: try basic, ampere or hopper"));
+        Self::ALL.iter().copied().find(|set| set.to_string() == name).ok_or_else(unknown)
+    }
+}
+
+/// What a GPU is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// As the driver gives it.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// The newest CUDA version that the driver supports, major and minor.
+    pub driver_version: (u32, u32),
+    /// How many streaming multiprocessors it has.
+    pub multiprocessors: u32,
+    /// In bytes.
+    pub total_memory: usize,
+}
+
+/// A GPU, and a queue of work on it. Clones share the queue.
+#[derive(Clone)]
+pub struct Gpu {
+    /// `None` for the simulator, which does all its work at once.
+    pub(super) stream: Option<Arc<Stream>>,
+    info: Arc<GpuInfo>,
+    kernels: KernelSet,
+    pub(super) sync: bool,
+}
+
+impl Gpu {
+    /// Opens the GPU with this number, counted from 0, with the best kernel set that it can run.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let (context, info) = Context::open(ordinal)?;
+        Ok(Self::new(Some(Arc::new(Stream::new(Arc::new(context))?)), info))
+    }
+
+    /// A stand-in that runs the `basic` and `ampere` kernels' source on the CPU.
+    #[doc(hidden)]
+    pub fn simulator() -> Self {
+        let info = GpuInfo {
+            name: "simulator".into(),
+            compute_capability: (8, 0),
+            driver_version: (0, 0),
+            multiprocessors: 2,
+            total_memory: isize::MAX as usize,
+        };
+        Self::new(None, info)
+    }
+
+    fn new(stream: Option<Arc<Stream>>, info: GpuInfo) -> Self {
+        let kernels = KernelSet::ALL.iter().copied().rfind(|set| set.runs_on(&info)).unwrap_or(KernelSet::Basic);
+        Self { stream, info: Arc::new(info), kernels, sync: false }
+    }
+
+    /// The same GPU and queue with another kernel set, if it can run that.
+    pub fn with_kernels(&self, kernels: KernelSet) -> Result<Self> {
+        if !kernels.runs_on(&self.info) {
+            let GpuInfo { name, compute_capability: (major, minor), .. } = &*self.info;
+            return Err(Error::Invalid(format!(
+                "the {kernels} kernels do not run on {name}, which has compute capability {major}.{minor}"
+            )));
+        }
+        Ok(Self { kernels, ..self.clone() })
+    }
+
+    /// The same GPU and queue. With `sync`, every launch waits for its kernel, and an error names it.
+    pub fn with_sync(&self, sync: bool) -> Self {
+        Self { sync, ..self.clone() }
+    }
+
+    /// The same GPU with a queue of its own. Order the two with [`Gpu::mark`] and [`Gpu::wait_for`].
+    #[doc(hidden)]
+    pub fn fork(&self) -> Result<Self> {
+        let stream = self.stream.as_ref().map(|stream| Stream::new(stream.context().clone())).transpose()?;
+        Ok(Self { stream: stream.map(Arc::new), ..self.clone() })
+    }
+
+    /// What this GPU is.
+    pub fn info(&self) -> &GpuInfo {
+        &self.info
+    }
+
+    /// The kernel set in use.
+    pub fn kernels(&self) -> KernelSet {
+        self.kernels
+    }
+
+    /// The bytes of memory that are free.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.stream.as_ref().map_or(Ok(self.info.total_memory), |stream| stream.context().free_memory())
+    }
+
+    /// Waits for everything in the queue.
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), |stream| stream.synchronize("a queued kernel (--sync names it)"))
+    }
+
+    /// How long the GPU takes over what `operations` queues, by CUDA events. Waits for it.
+    pub fn time(&self, operations: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let start = self.mark()?;
+        operations()?;
+        self.mark()?.since(&start)
+    }
+
+    /// The point in the queue after all that is in it now.
+    #[doc(hidden)]
+    pub fn mark(&self) -> Result<Event> {
+        Ok(Event(match &self.stream {
+            Some(stream) => Point::Queued(stream.mark()?),
+            None => Point::Passed(Instant::now()),
+        }))
+    }
+
+    /// Holds back what is queued from now on until `event` has passed.
+    #[doc(hidden)]
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        match (&self.stream, &event.0) {
+            (Some(stream), Point::Queued(event)) => stream.wait_for(event),
+            _ => event.synchronize(),
+        }
+    }
+
+    /// The `CUstream`, with its context current, for running another library beside ours.
+    #[doc(hidden)]
+    pub fn raw_stream(&self) -> Result<*mut std::ffi::c_void> {
+        let stream = self.stream.as_ref().ok_or_else(|| Error::NoGpu("this is the simulator".into()))?;
+        Ok(stream.enter()?.cast())
+    }
+
+    /// Whether memory of the one is memory of the other.
+    pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.info, &other.info)
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Gpu({}, {} kernels)", self.info.name, self.kernels)
+    }
+}
+
+/// A point in a GPU's queue.
+pub struct Event(Point);
+
+enum Point {
+    Queued(driver::Event),
+    Passed(Instant),
+}
+
+impl Event {
+    /// Sleeps until the GPU has passed it.
+    pub fn synchronize(&self) -> Result<()> {
+        match &self.0 {
+            Point::Queued(event) => event.synchronize(),
+            Point::Passed(_) => Ok(()),
+        }
+    }
+
+    /// The time since an earlier event. Waits for this one.
+    pub fn since(&self, start: &Self) -> Result<Duration> {
+        match (&self.0, &start.0) {
+            (Point::Queued(end), Point::Queued(start)) => end.since(start),
+            (Point::Passed(end), Point::Passed(start)) => Ok(*end - *start),
+            _ => Err(Error::Invalid("the two events are of different devices".into())),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Typed, row-major tensors in a GPU's memory.
+
+use super::Gpu;
+use super::memory::{Allocation, Place};
+use crate::{Error, Result};
+use gpu::element::{Half, Pixel};
+use gpu::view::Global;
+use half::f16;
+use std::fmt;
+use std::marker::PhantomData;
+
+/// Kernels index with 32 bits. The top one is kept free, so that a tile past the end cannot wrap.
+const MAX_LEN: usize = i32::MAX as usize;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A type that a [`Tensor`] can hold: `f32`, [`f16`](struct@f16), `u32`, or `u8` for pixels.
+pub trait Value: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    /// The same bits, as the kernels know them.
+    #[doc(hidden)]
+    type Device: Copy;
+}
+
+/// A type that kernels compute on: `f32` or [`f16`](struct@f16). Sums are in f32 for both.
+pub trait Float: Value<Device: gpu::element::Float> {
+    /// Rounds to nearest.
+    fn from_f32(value: f32) -> Self;
+    /// The exact value.
+    fn to_f32(self) -> f32;
+}
+
+macro_rules! values {
+    ($($host:ty => $device:ty),*) => {$(
+        impl sealed::Sealed for $host {}
+        impl Value for $host {
+            type Device = $device;
+        }
+    )*};
+}
+values!(f32 => f32, f16 => Half, u32 => u32, u8 => Pixel);
+
+impl Float for f32 {
+    fn from_f32(value: f32) -> Self {
+        value
+    }
+
+    fn to_f32(self) -> f32 {
+        self
+    }
+}
+
+impl Float for f16 {
+    fn from_f32(value: f32) -> Self {
+        f16::from_f32(value)
+    }
+
+    fn to_f32(self) -> f32 {
+        f16::to_f32(self)
+    }
+}
+
+/// A contiguous, row-major array in a GPU's memory, of fewer than 2³¹ elements.
+pub struct Tensor<T: Value> {
+    allocation: Allocation,
+    capacity: usize,
+    shape: Vec<usize>,
+    element: PhantomData<T>,
+}
+
+/// The elements in `shape`, if kernels can index them.
+fn element_count(shape: &[usize]) -> Result<usize> {
+    // Zeros aside, so that any product of an empty tensor's sizes is in range too.
+    let span = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
+    match span {
+        Some(..=MAX_LEN) => Ok(shape.iter().product()),
+        _ => Err(Error::Invalid(format!("a tensor of shape {shape:?} is past the index range of {MAX_LEN} elements"))),
+    }
+}
+
+impl Gpu {
+    /// A tensor of zeros.
+    pub fn zeros<T: Value>(&self, shape: &[usize]) -> Result<Tensor<T>> {
+        let capacity = element_count(shape)?;
+        let allocation = Allocation::zeroed(self, Place::Device, capacity * size_of::<T>())?;
+        Ok(Tensor { allocation, capacity, shape: shape.to_vec(), element: PhantomData })
+    }
+
+    /// A tensor of these values, in row-major order.
+    pub fn tensor<T: Value>(&self, shape: &[usize], values: &[T]) -> Result<Tensor<T>> {
+        let mut tensor = self.zeros(shape)?;
+        tensor.write(values)?;
+        Ok(tensor)
+    }
+
+    /// A tensor as a kernel's argument, if it is this GPU's.
+    #[doc(hidden)]
+    pub fn view<T: Value>(&self, tensor: &Tensor<T>) -> Result<Global<T::Device>> {
+        if !self.shares_memory_with(tensor.gpu()) {
+            return Err(Error::Invalid("a tensor belongs to another Gpu".into()));
+        }
+        // SAFETY: the tensor has that many elements, and views go nowhere but into launches.
+        Ok(unsafe { Global::new(tensor.address(), tensor.len() as u32) })
+    }
+
+    /// Like [`Gpu::view`], for an argument that may be left out.
+    #[doc(hidden)]
+    pub fn optional_view<T: Value>(&self, tensor: Option<&Tensor<T>>) -> Result<Global<T::Device>> {
+        tensor.map_or(Ok(Global::NONE), |tensor| self.view(tensor))
+    }
+}
+
+impl<T: Value> Tensor<T> {
+    /// Its size along each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// How many elements it has.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The GPU that made it.
+    pub fn gpu(&self) -> &Gpu {
+        &self.allocation.gpu
+    }
+
+    /// Gives it another shape, of at most as many elements as it was made with. Nothing is moved.
+    pub fn reshape(&mut self, shape: &[usize]) -> Result<()> {
+        if element_count(shape)? > self.capacity {
+            return Err(Error::Invalid(format!("shape {shape:?} does not fit in {} elements", self.capacity)));
+        }
+        self.shape.clear();
+        self.shape.extend(shape);
+        Ok(())
+    }
+
+    /// Replaces all its elements, after the work that is queued.
+    pub fn write(&mut self, values: &[T]) -> Result<()> {
+        if values.len() != self.len() {
+            return Err(Error::Invalid(format!("{} values do not make shape {:?}", values.len(), self.shape)));
+        }
+        // SAFETY: both are that long. The driver has read ordinary memory by the time that it returns.
+        unsafe { self.gpu().copy(self.address(), values.as_ptr() as u64, self.bytes()) }
+    }
+
+    /// Queues a copy of another tensor of the same shape.
+    pub fn copy_from(&mut self, other: &Self) -> Result<()> {
+        other.expect_shape("copy: the source", &self.shape)?;
+        self.gpu().view(other)?;
+        // SAFETY: they are two allocations of that length on this GPU.
+        unsafe { self.gpu().copy(self.address(), other.address(), self.bytes()) }
+    }
+
+    /// Waits for the work that is queued, and copies the elements to the host.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.first(self.len())
+    }
+
+    /// Like [`Tensor::to_vec`], for the first `count` elements that it has room for.
+    pub(super) fn first(&self, count: usize) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); count.min(self.capacity)];
+        self.gpu().synchronize()?;
+        // SAFETY: both are that long. The driver has filled ordinary memory by the time that it returns.
+        unsafe { self.gpu().copy(values.as_mut_ptr() as u64, self.address(), size_of_val(&*values)) }?;
+        self.gpu().synchronize().map(|()| values)
+    }
+
+    /// Its device address, which is a multiple of 256.
+    #[doc(hidden)]
+    pub fn address(&self) -> u64 {
+        self.allocation.address
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.len() * size_of::<T>()
+    }
+
+    /// Its sizes, if it has `N` axes. `role` names it in the error, as in "matmul: a".
+    pub(crate) fn sizes<const N: usize>(&self, role: &str) -> Result<[usize; N]> {
+        let wrong = |_| Error::Invalid(format!("{role} has shape {:?}, but needs {N} axes", self.shape));
+        self.shape().try_into().map_err(wrong)
+    }
+
+    /// An error unless it has this shape. `role` names it there, as in "matmul: out".
+    pub(crate) fn expect_shape(&self, role: &str, shape: &[usize]) -> Result<()> {
+        if self.shape == shape {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("{role} has shape {:?}, but needs {shape:?}", self.shape)))
+    }
+}
+
+impl<T: Value> fmt::Debug for Tensor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Tensor<{}>{:?}", std::any::type_name::<T>(), self.shape)
+    }
+}
