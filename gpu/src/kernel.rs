@@ -95,7 +95,9 @@ macro_rules! kernel_entries {
             #[cuda_std::kernel]
             #[export_name = concat!(stringify!($name), $suffix)]
             #[nvvm_internal(annotate($($bounds)*))]
-            #[nvvm_internal(grid_constant(1))]
+            // Named twice, because LLVM turns a list of one into a bare number, and libnvvm crashes on that.
+            #[nvvm_internal(grid_constant(1, 1))]
+            #[allow(unused_unsafe)]
             pub unsafe fn entry($p: &$P) {
                 $body
             }
