@@ -65,8 +65,8 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
         let buffer = slices.at(start / DEPTH % 2 * 2 * SLICE);
         let (a, b) = (buffer.slice(0, SLICE), buffer.slice(SLICE, SLICE));
         unroll!(for k in 0..8 {
-            a.set(step(fetched_k) + step(k) + fetched_row, next.0[k]);
-            b.set(step(fetched_k) + step(k) + fetched_row, next.1[k]);
+            a.at(step(fetched_k) + fetched_row).set(step(k), next.0[k]);
+            b.at(step(fetched_k) + fetched_row).set(step(k), next.1[k]);
         });
         // One barrier is enough: whoever passes it knows that all have finished with the other buffer.
         sync_block();
