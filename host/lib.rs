@@ -5,6 +5,7 @@ mod cpu;
 pub mod cuda;
 
 mod error;
+mod simulator;
 pub mod input;
 mod model;
 #[doc(hidden)]

@@ -4,7 +4,9 @@
 //! has no race is made once, by the `unsafe` launch in its launcher, and the simulator tests it.
 
 use crate::arch;
-use core::mem::{align_of, size_of};
+#[cfg(not(target_os = "cuda"))]
+use crate::arch::simulated::{self, Access};
+use core::mem::size_of;
 
 /// A run of `T` in one memory space.
 #[derive(Debug)]
@@ -36,6 +38,8 @@ pub trait Space: Copy {
     const NAME: &'static str;
     /// The same space, `bytes` further on.
     fn advance(self, bytes: u32) -> Self;
+    /// The address, if this is shared memory.
+    fn shared_address(self) -> Option<u32>;
 }
 
 impl Space for GlobalSpace {
@@ -45,6 +49,11 @@ impl Space for GlobalSpace {
     fn advance(self, _: u32) -> Self {
         self
     }
+
+    #[inline(always)]
+    fn shared_address(self) -> Option<u32> {
+        None
+    }
 }
 
 impl Space for SharedSpace {
@@ -53,6 +62,11 @@ impl Space for SharedSpace {
     #[inline(always)]
     fn advance(self, bytes: u32) -> Self {
         Self(self.0.wrapping_add(bytes))
+    }
+
+    #[inline(always)]
+    fn shared_address(self) -> Option<u32> {
+        Some(self.0)
     }
 }
 
@@ -84,16 +98,22 @@ impl<T: Copy, S: Space> View<T, S> {
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn load<V: Copy>(self, index: u32) -> V {
+        let pointer = self.pointer::<V>(index);
+        #[cfg(not(target_os = "cuda"))]
+        simulated::check_race::<V>(Access::Read, self.at(index).space);
         // SAFETY: the launch promised that accesses are in bounds and aligned.
-        unsafe { self.pointer::<V>(index).read() }
+        unsafe { pointer.read() }
     }
 
     /// Writes a whole `V` that starts at element `index` and is aligned as a `V`.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn store<V: Copy>(self, index: u32, value: V) {
+        let pointer = self.pointer::<V>(index);
+        #[cfg(not(target_os = "cuda"))]
+        simulated::check_race::<V>(Access::Write, self.at(index).space);
         // SAFETY: the launch promised that accesses are in bounds, aligned and free of races.
-        unsafe { self.pointer::<V>(index).write(value) }
+        unsafe { pointer.write(value) }
     }
 
     /// The view from element `offset` on. It is empty if that is past the end.
@@ -120,18 +140,13 @@ impl<T: Copy, S: Space> View<T, S> {
         View { pointer: self.pointer.cast(), len, space: self.space }
     }
 
-    /// Where the `V` at element `index` is. The simulator panics if it is out of bounds or misaligned.
+    /// Where the `V` at element `index` is. The simulator checks its bounds and alignment.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub(crate) fn pointer<V>(self, index: u32) -> *mut V {
         let pointer = self.pointer.wrapping_add(index as usize).cast::<V>();
-        if cfg!(not(target_os = "cuda")) {
-            let (space, len, bytes) = (S::NAME, self.len, size_of::<V>());
-            let inside = index as usize * size_of::<T>() + bytes <= len as usize * size_of::<T>();
-            assert!(inside, "out-of-bounds {space} access: {bytes} bytes at element {index} of {len}");
-            let aligned = pointer as usize % align_of::<V>() == 0;
-            assert!(aligned, "misaligned {space} access: {bytes} bytes at element {index}");
-        }
+        #[cfg(not(target_os = "cuda"))]
+        simulated::check_bounds::<T, V, S>(pointer, index, self.len);
         pointer
     }
 }

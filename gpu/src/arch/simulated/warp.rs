@@ -1,0 +1,71 @@
+//! The warp-wide instructions, each worked out once for all 32 lanes.
+
+use super::half::unpack_halves;
+use super::{Collective, Operands};
+
+type Warp = [Operands; 32];
+
+pub static SYNC: Collective = Collective { name: "sync_warp", orders_memory: true, apply: |_| {} };
+/// Takes a value and a source lane.
+pub static SHUFFLE: Collective = Collective { name: "shuffle", orders_memory: false, apply: shuffle };
+/// Takes a row of eight f16 values.
+pub static LOAD: Collective = Collective { name: "load_matrices", orders_memory: false, apply: load };
+/// Takes a row of eight f16 values.
+pub static LOAD_TRANSPOSED: Collective =
+    Collective { name: "load_matrices_transposed", orders_memory: false, apply: load_transposed };
+/// Takes four sums, four registers of `a` and two of `b`.
+pub static MMA: Collective = Collective { name: "mma", orders_memory: false, apply: mma };
+
+fn shuffle(warp: &mut Warp) {
+    let values = warp.map(|lane| lane[0]);
+    for lane in warp {
+        lane[0] = values[lane[1] as usize % 32];
+    }
+}
+
+fn load(warp: &mut Warp) {
+    distribute(warp, |block, row, pair| block[row][pair]);
+}
+
+fn load_transposed(warp: &mut Warp) {
+    distribute(warp, |block, row, pair| {
+        let value = |column: usize| block[column][row / 2] >> (row % 2 * 16) & 0xffff;
+        value(2 * pair) | value(2 * pair + 1) << 16
+    });
+}
+
+/// Turns four blocks of eight rows into fragments, given how to find a pair of values in a block.
+fn distribute(warp: &mut Warp, pair_at: impl Fn(&[Operands], usize, usize) -> u32) {
+    let rows = *warp;
+    for (lane, results) in warp.iter_mut().enumerate() {
+        for (result, block) in results.iter_mut().zip(rows.chunks_exact(8)) {
+            *result = pair_at(block, lane / 4, lane % 4);
+        }
+    }
+}
+
+fn mma(warp: &mut Warp) {
+    // `b` is held as `[k][column]`, so that the innermost loop vectorises.
+    let (mut a, mut b) = ([[0.0; 16]; 16], [[0.0; 8]; 16]);
+    for (lane, operands) in warp.iter().enumerate() {
+        for block in 0..4 {
+            let (row, k) = (block % 2 * 8 + lane / 4, block / 2 * 8 + lane % 4 * 2);
+            (a[row][k], a[row][k + 1]) = unpack_halves(operands[4 + block]);
+        }
+        for block in 0..2 {
+            let (column, k) = (lane / 4, block * 8 + lane % 4 * 2);
+            (b[k][column], b[k + 1][column]) = unpack_halves(operands[8 + block]);
+        }
+    }
+    let mut product = [[0.0f32; 8]; 16];
+    for (sums, row) in product.iter_mut().zip(&a) {
+        for (a, b) in row.iter().zip(&b) {
+            sums.iter_mut().zip(b).for_each(|(sum, b)| *sum += a * b);
+        }
+    }
+    for (lane, operands) in warp.iter_mut().enumerate() {
+        for (i, sum) in operands[..4].iter_mut().enumerate() {
+            *sum = (f32::from_bits(*sum) + product[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2]).to_bits();
+        }
+    }
+}

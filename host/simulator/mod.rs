@@ -1,0 +1,59 @@
+//! Runs the kernels' own source on the CPU, and finds the mistakes that a GPU lets pass.
+//!
+//! Each thread is a coroutine, which runs until it must meet the others ([`block`]). Shared memory
+//! starts as NaNs, and every access to it is checked for a race ([`shared`]).
+
+mod block;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use crate::cuda::Grid;
+use crate::{Error, Result};
+use block::{Fault, Multiprocessor};
+use gpu::kernel::Kernel;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+/// Each keeps up to 1,024 stacks, and an operating system allows only so many mappings.
+const MAX_CORES: usize = 8;
+/// Fewer simulated threads than this do not repay starting a real one.
+const THREADS_A_CORE: usize = 1024;
+
+/// Like a GPU, they run one launch at a time.
+static MULTIPROCESSORS: LazyLock<Mutex<Vec<Multiprocessor>>> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_CORES));
+    Mutex::new((0..cores).map(|_| Multiprocessor::default()).collect())
+});
+
+/// One thread's work, which all threads of a launch share.
+struct Body<'a>(&'a dyn Fn());
+
+// SAFETY: a kernel's parameter is plain data and views, and its launch promised that blocks do not race.
+unsafe impl Sync for Body<'_> {}
+
+/// Runs a launch to its end.
+pub(crate) fn run<P>(kernel: &Kernel<P>, grid: &Grid, parameter: &P) -> Result<()> {
+    run_blocks(grid, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { block, thread, cause }| Error::Gpu {
+        operation: format!("kernel {}{}", kernel.name, kernel.suffix),
+        cause: format!("block {block}, thread {thread}: {cause}"),
+    })
+}
+
+/// Blocks are handed out in order, so the fault that is reported is the same on every run.
+fn run_blocks(grid: &Grid, body: &Body) -> Result<(), Fault> {
+    let next = AtomicU32::new(0);
+    let work = |multiprocessor: &mut Multiprocessor| {
+        let blocks = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&block| block < grid.blocks);
+        multiprocessor.run(grid, blocks, body).inspect_err(|_| next.store(grid.blocks, Relaxed)).err()
+    };
+    let mut multiprocessors = MULTIPROCESSORS.lock().unwrap_or_else(PoisonError::into_inner);
+    let (first, others) = multiprocessors.split_first_mut().expect("there is a core");
+    let helpers = (grid.blocks.saturating_sub(1) as usize * grid.threads as usize) / THREADS_A_CORE;
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = others.iter_mut().take(helpers).map(|other| scope.spawn(|| work(other))).collect();
+        let mine = work(first);
+        let theirs = helpers.into_iter().flat_map(|helper| helper.join().expect("panics become faults"));
+        theirs.chain(mine).min_by_key(|fault| fault.block).map_or(Ok(()), Err)
+    })
+}
