@@ -21,14 +21,24 @@ pub mod kernel;
 pub mod registers;
 #[macro_use]
 pub mod view;
+#[macro_use]
+pub mod vector;
+#[macro_use]
+pub mod row;
 
 pub mod activation;
 pub mod arch;
 pub mod attention;
 pub mod conv;
 pub mod divisor;
+pub mod dot;
 pub mod element;
 pub mod epilogue;
+pub mod gather;
 pub mod matmul;
+pub mod norm;
+pub mod pool;
+pub mod reduce;
+pub mod softmax;
 
 pub use activation::Activation;

@@ -61,6 +61,7 @@ pub fn activate(values: &mut [f32], activation: Activation) {
         Activation::GeluTanh => map(values, |x| x * sigmoid(GELU_TANH * (x + 0.044715 * x * x * x))),
         Activation::QuickGelu => map(values, |x| x * sigmoid(1.702 * x)),
         Activation::Swish => map(values, |x| x * sigmoid(x)),
+        _ => unreachable!("the CPU back end lacks {activation:?}"),
     }
 }
 

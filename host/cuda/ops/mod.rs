@@ -1,2 +1,8 @@
 //! The launchers, as methods of [`Gpu`](super::Gpu). Each checks its shapes, picks a kernel and a grid,
 //! and holds the one `unsafe` that promises the kernel stays in bounds.
+
+mod gather;
+mod global_pool;
+mod rows;
+
+pub use rows::{RowPlan, RowRung};
