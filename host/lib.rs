@@ -10,6 +10,7 @@ pub mod input;
 mod model;
 #[doc(hidden)]
 pub mod pipeline;
+mod store;
 
 pub use error::{Error, Result};
 pub use gpu::Activation;
@@ -24,4 +25,5 @@ pub mod unstable {
     pub use crate::model::runner::Timings;
     pub use crate::model::tower::Pass;
     pub use crate::model::{Identity, TowerShape, check_finite};
+    pub use crate::store::*;
 }

@@ -6,9 +6,9 @@ use ferroclip::Model;
 use ferroclip::input::source::{Inputs, Shard};
 use serde::Serialize;
 
-use crate::images;
 use crate::options::{Shared, texts};
 use crate::output::{self, Failure, Outcome};
+use crate::{collect, images};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -22,13 +22,20 @@ pub struct Args {
     /// A file of texts to embed, one a line
     #[arg(long, value_name = "FILE")]
     texts: Option<PathBuf>,
+    /// Write the images' embeddings, captions and JSON to this folder; a second run carries on
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["text", "texts"])]
+    out: Option<PathBuf>,
+    /// Take only share I of N of the images, counted from 0
+    #[arg(long, value_name = "I/N", default_value_t, conflicts_with_all = ["text", "texts"])]
+    shard: Shard,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   ferroclip embed cat.jpg --text 'a photo of a cat'
   ferroclip embed photos/ > photos.jsonl
-  ferroclip embed --texts captions.txt";
+  ferroclip embed --texts captions.txt
+  ferroclip embed 'shards/{00000..00099}.tar' --out embeddings/ --shard 0/8";
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -39,7 +46,10 @@ enum Line<'a> {
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let texts = texts(args.text, args.texts.as_deref())?;
-    let inputs = Inputs::new(&args.paths, Shard::default())?;
+    let inputs = Inputs::new(&args.paths, args.shard)?;
+    if let Some(out) = &args.out {
+        return collect::run(&inputs, out, shared);
+    }
     let mut model = shared.load()?;
 
     let mut images = Ok(());

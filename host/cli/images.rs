@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 use std::thread;
 
-use ferroclip::input::source::{Inputs, Sample};
+use ferroclip::input::source::{Inputs, Sample, Shard};
 use ferroclip::pipeline::{self, Image, Item};
 use ferroclip::{Embedding, Error, Model};
 
@@ -28,11 +28,7 @@ pub fn for_each(
 
     let items = inputs.images().map(|found| match found {
         Ok(Sample { origin, bytes, .. }) => {
-            let image = match bytes {
-                Some(bytes) => Image::Bytes { name: origin.name(), bytes },
-                None => Image::File(origin.name()),
-            };
-            Item { tag: origin.name(), image: Ok(image), caption: None }
+            Item { tag: origin.name(), image: Ok(Image::new(origin.name(), bytes)), caption: None }
         }
         Err(failure) => Item { tag: PathBuf::new(), image: Err(failure.into()), caption: None },
     });
@@ -51,7 +47,14 @@ pub fn for_each(
     bar.finish_and_clear();
     match (outcome?, bar.position()) {
         _ if failed => Err(Failure::Reported),
-        (_, 0) => Err(Error::Invalid("no images were found".into()).into()),
-        _ => Ok(()),
+        (_, found) => expect_some(inputs, found),
     }
+}
+
+/// Fails if nothing was `found`, unless in one share of the input, which may well be empty.
+pub fn expect_some(inputs: &Inputs, found: u64) -> Outcome {
+    if found == 0 && inputs.shard() == Shard::default() {
+        return Err(Error::Invalid("no images were found".into()).into());
+    }
+    Ok(())
 }

@@ -1,12 +1,15 @@
 //! The `ferroclip` program: one file for each command.
 
 mod classify;
+mod collect;
 mod decode;
 mod demo;
 mod embed;
 mod images;
+mod index;
 mod options;
 mod output;
+mod search;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -43,6 +46,10 @@ enum Command {
     Embed(embed::Args),
     /// Rank labels for each image
     Classify(classify::Args),
+    /// Make or update the searchable index of a folder
+    Index(index::Args),
+    /// Find images by a text, an image or both
+    Search(search::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(ferroclip completions bash)")]
     Completions {
@@ -60,6 +67,8 @@ fn main() -> ExitCode {
         None => demo::run(&shared),
         Some(Command::Embed(args)) => embed::run(args, &shared),
         Some(Command::Classify(args)) => classify::run(args, &shared),
+        Some(Command::Index(args)) => index::run(args, &shared),
+        Some(Command::Search(args)) => search::run(args, &shared),
         Some(Command::Completions { shell }) => completions(shell),
         Some(Command::Decode(args)) => decode::run(args),
     })

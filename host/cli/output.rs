@@ -3,11 +3,11 @@
 //! Nothing here uses `println!`, which panics on a closed pipe. File names and texts come from
 //! outside, so their control characters are escaped.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
+pub use ferroclip::unstable::path_text;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -56,16 +56,6 @@ pub fn json(value: &impl Serialize) -> Outcome {
     let json = serde_json::to_string(value).map_err(io::Error::other)?;
     let json = escape_controls(json, |control| format!("\\u{:04x}", u32::from(control)));
     Ok(io::stdout().write_all((json + "\n").as_bytes())?)
-}
-
-/// A path as text, with `\xNN` for each byte that is not UTF-8, so that no two files look alike.
-pub fn path_text(path: &Path) -> String {
-    let mut text = String::new();
-    for chunk in path.as_os_str().as_encoded_bytes().utf8_chunks() {
-        text += chunk.valid();
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02X}"));
-    }
-    text
 }
 
 /// A bar for counting images, which is drawn only on a terminal. Its length may be set later.

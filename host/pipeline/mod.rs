@@ -48,6 +48,16 @@ pub enum Image {
     },
 }
 
+impl Image {
+    /// The file `name`, which is read from disk unless its `bytes` are given.
+    pub fn new(name: PathBuf, bytes: Option<Vec<u8>>) -> Self {
+        match bytes {
+            Some(bytes) => Self::Bytes { name, bytes },
+            None => Self::File(name),
+        }
+    }
+}
+
 /// One image to embed.
 #[derive(Debug)]
 pub struct Item<T> {

@@ -150,7 +150,8 @@ impl Inputs {
         self.paths.iter().try_for_each(|path| walk.path(path))
     }
 
-    pub(crate) fn shard(&self) -> Shard {
+    /// The share to take.
+    pub fn shard(&self) -> Shard {
         self.shard
     }
 

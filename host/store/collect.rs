@@ -1,0 +1,147 @@
+//! The job behind `embed --out` and `index`: embeds the inputs that a store does not have yet.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use half::f16;
+use half::vec::HalfFloatVecExt;
+
+use super::Writer;
+use super::failures::FailureList;
+use super::fields;
+use super::row::{DigestSet, Place, Row, path_text};
+use crate::input::source::{Failure, Inputs, Origin, Sample};
+use crate::input::text::decode_caption;
+use crate::pipeline::{self, Embeddings, Image, Item};
+use crate::{Error, Model, Result};
+
+/// How far a job has come. Any thread may watch it.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// Images embedded by this run.
+    pub done: AtomicU64,
+    /// Images that the store had already.
+    pub skipped: AtomicU64,
+    /// Files that are in the list of failures.
+    pub failed: AtomicU64,
+}
+
+/// Adds `inputs` to the store, each once. A bad input is listed and told to `report`, and the job
+/// goes on; an error means that the device or the store itself has failed.
+pub fn collect(
+    mut writer: Writer,
+    model: &mut Model,
+    inputs: &Inputs,
+    tally: &Arc<Tally>,
+    mut report: impl FnMut(Error),
+) -> Result<()> {
+    let mut stored = DigestSet::default();
+    for part in writer.parts()? {
+        for row in writer.store.table(part.number)?.rows() {
+            stored.insert(row?.place);
+        }
+    }
+    stored.seal();
+
+    let roots: HashSet<_> = inputs.roots().collect();
+    let mut failures = FailureList::open(&writer, |place, embedded| {
+        place.file().ancestors().any(|ancestor| roots.contains(ancestor))
+            && !(embedded && stored.contains(place))
+    })?;
+    let mut fail = |failure: Failure, embedded| {
+        failures.add(&failure, embedded)?;
+        tally.failed.fetch_add(1, Relaxed);
+        report(failure.into());
+        Ok(())
+    };
+
+    let skips = Arc::clone(tally);
+    let samples = inputs.samples(move |origin| {
+        let known = stored.contains(Place::of(origin));
+        skips.skipped.fetch_add(known.into(), Relaxed);
+        !known
+    });
+    let outcome = pipeline::embed(model, samples.map(item), |pending, embeddings| match embeddings {
+        Err(error) => fail(pending.origin.failure(cause(error)), false),
+        Ok(embeddings) => {
+            // Listed before the row is stored, as no later run looks at this image again.
+            let (row, fields) = pending.into_row(&mut |flaw| fail(flaw, true))?;
+            let Embeddings { image, text, .. } = embeddings;
+            let half = |values: Vec<f32>| Vec::<f16>::from_f32_slice(&values);
+            writer.push(&row, &fields, &half(image), text.map(half).as_deref())?;
+            tally.done.fetch_add(1, Relaxed);
+            Ok(())
+        }
+    });
+    // What was embedded before a device failed is as good as any.
+    let finished = writer.finish();
+    outcome.and(finished)
+}
+
+/// A sample on its way through the pipeline.
+struct Pending {
+    origin: Origin,
+    stamp: String,
+    caption: Option<Result<String>>,
+    json: Option<Vec<u8>>,
+}
+
+fn item(found: Result<Sample, Failure>) -> Item<Pending> {
+    match found {
+        Ok(Sample { origin, bytes, caption, json, stamp }) => {
+            let caption = caption.and_then(|caption| sidecar_text(&caption));
+            Item {
+                image: Ok(Image::new(origin.name(), bytes)),
+                caption: caption.as_ref().and_then(|caption| caption.as_ref().ok()).cloned(),
+                tag: Pending { origin, stamp, caption, json },
+            }
+        }
+        Err(failure) => Item {
+            tag: Pending { origin: failure.origin.clone(), stamp: String::new(), caption: None, json: None },
+            image: Err(failure.into()),
+            caption: None,
+        },
+    }
+}
+
+impl Pending {
+    /// A caption or JSON that makes no sense is told to `flawed`, but does not cost the image its row.
+    fn into_row(self, flawed: &mut impl FnMut(Failure) -> Result<()>) -> Result<(Row, fields::Fields)> {
+        let Self { origin, stamp, caption, json } = self;
+        let mut sound = |extension: &str, text: Option<Result<String>>| match text.transpose() {
+            Ok(text) => Ok(text),
+            Err(error) => {
+                let name = origin.name().with_extension(extension);
+                let name = path_text(name.file_name().unwrap_or_default().as_ref());
+                flawed(origin.failure(format!("embedded without {name}: {}", cause(error)))).map(|()| None)
+            }
+        };
+        let mut fields = fields::Fields::new();
+        let parsed = |json: Result<String>| {
+            let json = json?;
+            fields = fields::parse(&json).map_err(|error| Error::Invalid(format!("not JSON: {error}")))?;
+            Ok(json)
+        };
+        let caption = sound("txt", caption)?;
+        let json = sound("json", json.and_then(|json| sidecar_text(&json)).map(parsed))?;
+        Ok((
+            Row { image_path: path_text(&origin.name()), caption, place: Place::of(&origin), stamp, json },
+            fields,
+        ))
+    }
+}
+
+/// An empty file is as good as none.
+fn sidecar_text(bytes: &[u8]) -> Option<Result<String>> {
+    decode_caption(bytes, "").map(|text| Some(text).filter(|text| !text.is_empty())).transpose()
+}
+
+/// An error's message without the name of its file.
+pub(super) fn cause(error: Error) -> String {
+    match error {
+        Error::File { cause, .. } => cause,
+        other => other.to_string(),
+    }
+}

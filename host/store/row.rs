@@ -1,0 +1,133 @@
+//! What a store knows of an image besides its embeddings.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::input::source::Origin;
+
+/// The names of our own columns, in the order of [`Row::cells`].
+pub(super) const COLUMNS: [&str; 6] =
+    ["image_path", "caption", "ferroclip_file", "ferroclip_member", "ferroclip_stamp", "ferroclip_json"];
+
+/// A row of metadata. Its other columns are all derived from `json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub image_path: String,
+    pub caption: Option<String>,
+    pub place: Place,
+    pub stamp: String,
+    pub json: Option<String>,
+}
+
+impl Row {
+    pub fn cells(&self) -> [Option<&str>; COLUMNS.len()] {
+        let Self { image_path, caption, place: Place { file, member }, stamp, json } = self;
+        [Some(image_path), caption.as_deref(), Some(file), member.as_deref(), Some(stamp), json.as_deref()]
+    }
+
+    /// `None` if a cell that every row has is null.
+    pub fn from_cells(cells: [Option<String>; COLUMNS.len()]) -> Option<Self> {
+        let [image_path, caption, file, member, stamp, json] = cells;
+        Some(Self {
+            image_path: image_path?,
+            caption,
+            place: Place { file: file?, member },
+            stamp: stamp?,
+            json,
+        })
+    }
+}
+
+/// What makes two inputs the same one: an absolute path, and for a tar the name inside it.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub(super) struct Place {
+    file: String,
+    member: Option<String>,
+}
+
+impl Place {
+    pub fn of(origin: &Origin) -> Self {
+        Self { file: encode(&origin.file), member: origin.member.as_deref().map(encode) }
+    }
+
+    pub fn file(&self) -> PathBuf {
+        decode(&self.file)
+    }
+
+    pub fn member(&self) -> Option<PathBuf> {
+        self.member.as_deref().map(decode)
+    }
+}
+
+/// A path for people to read: bytes that are not UTF-8 become `\xE9`, so two names stay two.
+pub fn path_text(path: &Path) -> String {
+    escape(path, "\\x", str::to_string)
+}
+
+/// A path as text that [`decode`] restores exactly: `%` and bytes that are not UTF-8 become `%XX`.
+pub(super) fn encode(path: &Path) -> String {
+    escape(path, "%", |valid| valid.replace('%', "%25"))
+}
+
+fn escape(path: &Path, marker: &str, valid: fn(&str) -> String) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        text += &valid(chunk.valid());
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "{marker}{byte:02X}"));
+    }
+    text
+}
+
+pub(super) fn decode(text: &str) -> PathBuf {
+    OsString::from_vec(percent_encoding::percent_decode_str(text).collect()).into()
+}
+
+/// A set that keeps 16 bytes for each member, however long. Chance collisions are out of reach.
+#[derive(Default)]
+pub(super) struct DigestSet {
+    hashers: [RandomState; 2],
+    digests: Vec<[u64; 2]>,
+    sorted: bool,
+}
+
+impl DigestSet {
+    pub fn insert(&mut self, value: impl std::hash::Hash) {
+        self.digests.push(self.digest(value));
+        self.sorted = false;
+    }
+
+    /// Must come between the last `insert` and the first `contains`.
+    pub fn seal(&mut self) {
+        self.digests.sort_unstable();
+        self.sorted = true;
+    }
+
+    pub fn contains(&self, value: impl std::hash::Hash) -> bool {
+        assert!(self.sorted);
+        !self.digests.is_empty() && self.digests.binary_search(&self.digest(value)).is_ok()
+    }
+
+    fn digest(&self, value: impl std::hash::Hash) -> [u64; 2] {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(&value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_path_survives_as_text() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let bytes = (0..8).map(|_| random.choice(*b"%25E9\xc3\xa9\xff/").unwrap()).collect();
+            let path = PathBuf::from(OsString::from_vec(bytes));
+            assert_eq!(decode(&encode(&path)).as_os_str(), path.as_os_str());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! `index` follows a folder, and forgets only on evidence.
+
+use std::fs;
+
+use crate::harness::*;
+
+#[test]
+fn only_what_is_new_or_changed_is_embedded_and_what_is_deleted_goes() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..6));
+    sandbox.write("in/00001.png", image(99));
+    sandbox.write("in/00002.txt", "a first draft");
+    sandbox.write_all("in/emptied", &samples([6]));
+    sandbox.write("in/a.tar", tar(&samples(7..9)));
+    sandbox.write("in/b.tar", tar(&samples(9..11)));
+    sandbox.run("index in --index out").counts(11, 0, 0);
+    let parts = sandbox.files("out/metadata");
+    sandbox.run("index ./in/ --index out").counts(0, 11, 0);
+    assert_eq!(sandbox.files("out/metadata"), parts);
+
+    sandbox.write("in/00001.png", image(1));
+    sandbox.write("in/00002.txt", caption(2));
+    sandbox.write("in/b.tar", tar(&samples(10..12)));
+    sandbox.write_all("in", &samples([12]));
+    sandbox.files("in/emptied").iter().for_each(|file| fs::remove_file(file).unwrap());
+    fs::remove_file(sandbox.path("in/00003.png")).unwrap();
+    sandbox.run("index in --index out").counts(5, 5, 0);
+    sandbox.assert_holds("out", [0, 1, 2, 4, 5, 7, 8, 10, 11, 12]);
+}
+
+#[test]
+fn a_missing_or_empty_folder_never_empties_an_index() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..3));
+    sandbox.run("index in --index out").counts(3, 0, 0);
+    fs::rename(sandbox.path("in"), sandbox.path("away")).unwrap();
+    sandbox.run("index in --index out").refused("in: No such file");
+    fs::create_dir(sandbox.path("in")).unwrap();
+    sandbox.run("index in --index out").refused("is it mounted?");
+    sandbox.assert_holds("out", 0..3);
+
+    fs::rename(sandbox.path("away"), sandbox.path("in")).unwrap();
+    sandbox.run("index in --index out").counts(0, 3, 0);
+}
+
+#[test]
+fn images_behind_a_link_to_an_absent_disk_stay() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..2));
+    sandbox.write_all("disk", &samples(2..4));
+    sandbox.link("in/more", "../disk");
+    sandbox.run("index in --index out").counts(4, 0, 0);
+    fs::rename(sandbox.path("disk"), sandbox.path("away")).unwrap();
+    sandbox.run("index in --index out").counts(0, 2, 1);
+    sandbox.assert_holds("out", 0..4);
+    sandbox.run("index in --index out --forget-missing").counts(0, 2, 1);
+    sandbox.assert_holds("out", 0..2);
+}
+
+/// `/dev/shm` is another file system, so a link to it looks like a mount, and needs no privileges.
+#[cfg(target_os = "linux")]
+#[test]
+fn images_below_an_empty_mount_point_stay() {
+    let (sandbox, disk) = (Sandbox::new(), tempfile::tempdir_in("/dev/shm").unwrap());
+    let disk = disk.path().to_str().unwrap();
+    sandbox.write_all("in", &samples(0..2));
+    sandbox.write_all(disk, &samples(2..4));
+    sandbox.link("in/more", disk);
+    sandbox.run("index in --index out").counts(4, 0, 0);
+
+    fs::remove_file(sandbox.path("in/more")).unwrap();
+    fs::create_dir(sandbox.path("in/more")).unwrap();
+    for _ in 0..2 {
+        let run = sandbox.run("index in --index out");
+        run.counts(0, 2, 1);
+        assert!(run.stderr.contains("in/more: no longer mounted"));
+    }
+    sandbox.assert_holds("out", 0..4);
+}
+
+#[test]
+fn an_index_holds_many_folders_and_can_drop_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..2));
+    sandbox.write_all("in2", &samples(2..4));
+    sandbox.run("index in2 --index out").counts(2, 0, 0);
+    sandbox.run("index in --index out").counts(2, 0, 0);
+    sandbox.assert_holds("out", 0..4);
+    fs::remove_dir_all(sandbox.path("in")).unwrap();
+    sandbox.run("index in --index out --forget-missing").counts(0, 0, 0);
+    sandbox.assert_holds("out", 2..4);
+}

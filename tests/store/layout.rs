@@ -1,0 +1,129 @@
+//! What other tools find in a store, and what a store refuses.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[test]
+fn two_runs_write_the_same_bytes() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.tar", tar(&samples(0..20)));
+    let contents = |out: &str| {
+        sandbox.run(&format!("embed in.tar --out {out}")).counts(20, 0, 0);
+        let files = ["img_emb", "text_emb", "metadata"].map(|name| sandbox.files(format!("{out}/{name}")));
+        Vec::from_iter(files.concat().iter().map(|file| fs::read(file).unwrap()))
+    };
+    assert!(contents("a") == contents("b"));
+    assert!(sandbox.path("a/img_emb/img_emb_00000000000.npy").exists());
+}
+
+#[test]
+fn text_embeddings_are_in_every_part_or_in_none() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/a.png", image(0));
+    sandbox.write("in/a.txt", " \n");
+    sandbox.run("embed in --out out").counts(1, 0, 0);
+    assert!(!sandbox.path("out/text_emb").exists());
+
+    ["b", "c", "d"].iter().for_each(|name| sandbox.write(format!("in/{name}.png"), image(1)));
+    sandbox.write("in/c.txt", "a cat");
+    sandbox.run("embed in --out out").counts(3, 1, 0);
+    let cat = model().embed_texts(&["a cat"]).unwrap().remove(0);
+    for (index, row) in sandbox.rows("out").iter().enumerate() {
+        let (caption, text) =
+            if index == 2 { (json!("a cat"), cat.clone()) } else { (Value::Null, vec![0.0; cat.len()]) };
+        assert!(row.cells["caption"] == caption && same(&row.text, &text), "{row:?}");
+    }
+}
+
+#[test]
+fn json_fields_become_the_same_columns_in_every_shard() {
+    let records = [
+        r#"{"n": 1, "mixed": 1, "late": null, "caption": "theirs", "exif": {"iso": 100}, "tags": ["a", 2]}"#,
+        r#"{"n": 2.5, "mixed": "one", "late": true, "hash": 18446744073709551615, "never": NaN}"#,
+        "[1, 2]",
+    ];
+    let sandbox = Sandbox::new();
+    for (shard, record) in records.into_iter().enumerate() {
+        sandbox.write(
+            format!("{shard}.tar"),
+            tar(&vec![("a.png".into(), image(0)), ("a.json".into(), record.into())]),
+        );
+        sandbox.run(&format!("embed {shard}.tar --out out --shard {shard}/3")).counts(1, 0, 0);
+    }
+    let rows = sandbox.rows("out");
+    let expected = json!({
+        "caption": [null, null, null],
+        "json.caption": ["theirs", null, null],
+        "n": [1.0, 2.5, null],
+        "mixed": ["1", "one", null],
+        "late": [null, true, null],
+        "exif.iso": [100, null, null],
+        "tags": ["[\"a\",2]", null, null],
+        "hash": [null, "18446744073709551615", null],
+        "never": [null, null, null],
+        "ferroclip_json": records,
+    });
+    for (name, column) in expected.as_object().unwrap() {
+        assert_eq!(&Value::from_iter(rows.iter().map(|row| row.cells[name].clone())), column, "{name}");
+    }
+}
+
+#[test]
+fn another_model_or_number_of_shards_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..2));
+    sandbox.run("embed in --out out").counts(2, 0, 0);
+    sandbox.write_all("in", &samples(2..4));
+    sandbox.link("other", fixture("tiny-siglip").to_str().unwrap());
+    for command in ["embed in --out out", "index in --index out", "search cat --index out"] {
+        sandbox.run(&format!("{command} --model other")).refused("another model");
+    }
+    sandbox.run("embed in --out out --shard 0/2").refused("written with --shard I/1");
+    sandbox.assert_holds("out", 0..2);
+
+    // The same model in another place is the same model.
+    for file in sandbox.files(fixture("tiny-clip")) {
+        sandbox.write(sandbox.path("copy").join(file.file_name().unwrap()), fs::read(&file).unwrap());
+    }
+    sandbox.run("embed in --out out --model copy").counts(2, 2, 0);
+}
+
+#[test]
+fn what_ferroclip_did_not_write_is_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..1));
+    for (file, contents, cause) in [
+        ("a/img_emb/img_emb_00000000000.npy", "theirs", "did not write"),
+        ("b/manifest.json", r#"{"name": "a web app"}"#, "not the manifest"),
+        ("c/manifest.json", r#"{"format": "ferroclip-embeddings", "version": 2}"#, "format version 2"),
+        ("d", "a file", "Not a directory"),
+    ] {
+        sandbox.write(file, contents);
+        sandbox.run(&format!("embed in --out {}", &file[..1])).refused(cause);
+        assert_eq!(fs::read_to_string(sandbox.path(file)).unwrap(), contents);
+    }
+}
+
+/// `tests/fixtures/store-v1` was written by the first release. Never regenerate it.
+#[test]
+fn a_version_1_store_can_be_searched_and_added_to() {
+    let sandbox = Sandbox::new();
+    let copied =
+        std::process::Command::new("cp").arg("-r").args([fixture("store-v1"), sandbox.path("out")]).status();
+    assert!(copied.unwrap().success());
+    sandbox.link("model", fixture("tiny-clip").to_str().unwrap());
+    sandbox.link("like.jpg", fixture("inputs/images/rocket-640x427.jpg").to_str().unwrap());
+    let hits =
+        json_lines(&sandbox.run("search --like like.jpg --index out --model model --json").succeeded());
+    assert_eq!((hits.len(), &hits[0]["image"]), (3, &json!("photos/launches.tar/rocket.jpg")));
+    assert!(hits[0]["cosine"].as_f64().unwrap() > 0.9999);
+
+    sandbox.write_all("in", &samples([7]));
+    sandbox.run("embed in --out out").counts(1, 0, 0);
+    let rows = sandbox.rows("out");
+    assert_eq!((&rows[0].cells["caption"], &rows[0].cells["camera.iso"]), (&json!("a cat"), &json!(200)));
+    assert_eq!((rows.len(), rows[3].id()), (4, 7));
+}

@@ -1,0 +1,9 @@
+//! `embed --out`, `index` and `search`, run as a user runs them. What they write is read back by
+//! code of the tests' own, and compared with what the library gives for each image alone.
+
+mod crashes;
+mod harness;
+mod index;
+mod layout;
+mod search;
+mod sources;
