@@ -24,7 +24,7 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
     let mut model = shared.load()?;
     let writer = open(out, &model, inputs.shard())?;
     let tally = embed(writer, &mut model, inputs, Tally::default())?;
-    images::expect_some(inputs, counts(&tally).iter().sum())?;
+    images::expect_some(inputs, total(&tally))?;
     conclude(&tally)
 }
 
@@ -53,6 +53,10 @@ pub fn conclude(tally: &Tally) -> Outcome {
     let [done, skipped, failed] = counts(tally);
     output::note(format!("{done} done, {skipped} skipped, {failed} failed"));
     if failed == 0 { Ok(()) } else { Err(Failure::Reported) }
+}
+
+pub fn total(tally: &Tally) -> u64 {
+    counts(tally).iter().sum()
 }
 
 fn counts(Tally { done, skipped, failed }: &Tally) -> [u64; 3] {

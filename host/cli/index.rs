@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use ferroclip::Error;
 use ferroclip::input::source::{Inputs, Shard};
-use ferroclip::unstable::{Missing, Store, Tally, forget_stale};
+use ferroclip::unstable::{Missing, Review, Store, Tally, forget_stale};
 
 use crate::options::Shared;
 use crate::output::{self, Outcome};
-use crate::{collect, search};
+use crate::{collect, images, search};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -42,17 +42,21 @@ pub fn run(Args { folder, index, forget_missing }: Args, shared: &Shared) -> Out
     };
     let mut writer = collect::open(&index, &model, Shard::default())?;
 
-    let mut inputs = Inputs::new(&[folder], Shard::default())?;
     let missing = if forget_missing { Missing::Forget } else { Missing::Keep };
-    let (forgotten, unmounted) = forget_stale(&mut writer, &inputs, missing)?;
+    let Review { forgotten, elsewhere, unmounted } = forget_stale(&mut writer, &folder, missing)?;
     if forgotten > 0 {
         output::note(format!("forgot {forgotten} changed or deleted"));
+    }
+    if elsewhere > 0 {
+        output::note(format!("kept {elsewhere} from other folders"));
     }
     let tally = Tally { failed: (unmounted.len() as u64).into(), ..Tally::default() };
     unmounted.into_iter().map(Error::from).for_each(output::error);
 
-    if unreadable.is_some() {
-        inputs = Inputs::new(&[], Shard::default())?;
+    let inputs = Inputs::new(unreadable.is_none().then_some(folder).as_slice(), Shard::default())?;
+    let tally = collect::embed(writer, &mut model, &inputs, tally)?;
+    if !forget_missing {
+        images::expect_some(&inputs, collect::total(&tally))?;
     }
-    collect::conclude(&*collect::embed(writer, &mut model, &inputs, tally)?)
+    collect::conclude(&tally)
 }

@@ -60,7 +60,7 @@ pub fn json(value: &impl Serialize) -> Outcome {
 
 /// A bar for counting images, which is drawn only on a terminal. Its length may be set later.
 pub fn progress_bar() -> ProgressBar {
-    let template = "{wide_bar} {human_pos}/{human_len} images, {per_sec:.0}, {eta} left";
+    let template = "{wide_bar} {human_pos}/{human_len} images, {per_sec:0}, {eta} left";
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -1,6 +1,5 @@
 //! The job behind `embed --out` and `index`: embeds the inputs that a store does not have yet.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,19 +36,22 @@ pub fn collect(
     tally: &Arc<Tally>,
     mut report: impl FnMut(Error),
 ) -> Result<()> {
-    let mut stored = DigestSet::default();
+    let roots = inputs.roots();
+    let (mut stored, mut moved) = (DigestSet::default(), DigestSet::default());
     for part in writer.parts()? {
         for row in writer.store.table(part.number)?.rows() {
-            stored.insert(row?.place);
+            let row = row?;
+            if !roots.cover(&row.place.file()) && row.has_moved() {
+                moved.insert(row.image_path);
+            }
+            stored.insert(row.place);
         }
     }
-    stored.seal();
+    let (stored, moved) = (stored.sealed(), moved.sealed());
 
-    let roots: HashSet<_> = inputs.roots().collect();
-    let mut failures = FailureList::open(&writer, |place, embedded| {
-        place.file().ancestors().any(|ancestor| roots.contains(ancestor))
-            && !(embedded && stored.contains(place))
-    })?;
+    let retries =
+        |place: &Place, embedded| roots.cover(&place.file()) && !(embedded && stored.contains(place));
+    let mut failures = FailureList::open(&writer, retries)?;
     let mut fail = |failure: Failure, embedded| {
         failures.add(&failure, embedded)?;
         tally.failed.fetch_add(1, Relaxed);
@@ -59,7 +61,7 @@ pub fn collect(
 
     let skips = Arc::clone(tally);
     let samples = inputs.samples(move |origin| {
-        let known = stored.contains(Place::of(origin));
+        let known = stored.contains(Place::of(origin)) || moved.contains(path_text(&origin.name()));
         skips.skipped.fetch_add(known.into(), Relaxed);
         !known
     });

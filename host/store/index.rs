@@ -4,17 +4,16 @@
 //! A row is forgotten only on evidence: what cannot be looked at is kept.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::Write;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::row::{DigestSet, Row, decode, encode};
 use super::staging::publish;
 use super::writer::PRIVATE_FOLDER;
 use super::{At, Writer, if_present};
-use crate::input::source::{Entry, Failure, Inputs, stamp};
+use crate::input::source::{Entry, Failure, Inputs, Shard, Trees, absolute, stamp};
 use crate::{Error, Result};
 
 /// What to do about images in a folder that is empty, missing or unreadable.
@@ -26,47 +25,57 @@ pub enum Missing {
     Forget,
 }
 
-/// Forgets the rows below `folder` whose files have changed or gone. Returns how many, and the
-/// folders whose rows were kept because their disk is not mounted.
-pub fn forget_stale(writer: &mut Writer, folder: &Inputs, missing: Missing) -> Result<(u64, Vec<Failure>)> {
-    let roots: Vec<_> = folder.roots().collect();
-    let mounts_file = writer.store.folder.join(PRIVATE_FOLDER).join("mounts.json");
-    let known_mounts = read_mounts(&mounts_file)?;
-    let mut survey = Survey::take(folder, &known_mounts);
+/// What [`forget_stale`] did.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// The rows that it took out.
+    pub forgotten: u64,
+    /// The rows that it left alone because they come from other folders.
+    pub elsewhere: u64,
+    /// The folders whose rows it kept because their disk is not mounted.
+    pub unmounted: Vec<Failure>,
+}
+
+/// Forgets the rows below `folder` whose files have changed or gone.
+pub fn forget_stale(writer: &mut Writer, folder: &Path, missing: Missing) -> Result<Review> {
+    let inputs = Inputs::new(&[folder.into()], Shard::default())?;
+    let known_mounts = read_mounts(writer)?;
+    let Survey { files, present, mut unknown, mut mounts, mut unmounted } =
+        Survey::take(&inputs, &known_mounts);
     if missing == Missing::Forget {
-        (survey.unknown, survey.unmounted) = Default::default();
+        (unknown, unmounted) = Default::default();
     }
 
-    let inside = |file: &Path| roots.iter().any(|root| file.starts_with(root));
-    let uncertain = |file: &Path| file.ancestors().any(|ancestor| survey.unknown.contains(ancestor));
-    let mut mounts = survey.mounts.clone();
-    mounts.extend(known_mounts.iter().filter(|mount| !inside(mount) || uncertain(mount)).cloned());
-
-    let keeps = |row: Row| {
-        let file = row.place.file();
-        !inside(&file) || survey.present.contains((&file, &row.stamp)) || uncertain(&file)
-    };
-    let mut forgotten = 0;
+    let (root, present) = (inputs.roots(), present.sealed());
+    let mut review = Review { unmounted, ..Review::default() };
     for part in writer.parts()? {
-        let keep: Vec<bool> =
-            writer.store.table(part.number)?.rows().map(|row| row.map(keeps)).collect::<Result<_>>()?;
+        let mut keeps = |row: Row| {
+            let file = row.place.file();
+            if root.cover(&file) {
+                return present.contains((&file, &row.stamp)) || unknown.cover(&file);
+            }
+            // Embedded afresh, a moved image gets a row that knows its new place.
+            let moved_here = row.has_moved() && root.cover(&absolute(row.given().0));
+            review.elsewhere += u64::from(!moved_here);
+            !moved_here
+        };
+        let table = writer.store.table(part.number)?;
+        let keep: Vec<bool> = table.rows().map(|row| row.map(&mut keeps)).collect::<Result<_>>()?;
         if keep.contains(&false) {
-            if survey.files == 0 && missing == Missing::Keep {
-                let cause =
-                    "holds no images: is it mounted? The index is unchanged; --forget-missing overrides";
-                return Err(Error::file(&roots[0], cause));
+            if files == 0 && missing == Missing::Keep {
+                let cause = "holds no images: is it mounted? The index is unchanged (see --forget-missing)";
+                return Err(Error::file(folder, cause));
             }
             writer.retain(&part, &keep)?;
-            forgotten += keep.iter().filter(|&&kept| !kept).count() as u64;
+            review.forgotten += keep.iter().filter(|&&kept| !kept).count() as u64;
         }
     }
+
+    mounts.extend(known_mounts.iter().filter(|mount| !root.cover(mount) || unknown.cover(mount)).cloned());
     if mounts != known_mounts {
-        let mut file = writer.staging.file()?;
-        writeln!(file, "{}", serde_json::Value::from_iter(mounts.iter().map(|mount| encode(mount))))
-            .at(&mounts_file)?;
-        publish(vec![(file, mounts_file)])?;
+        write_mounts(writer, &mounts)?;
     }
-    Ok((forgotten, survey.unmounted))
+    Ok(review)
 }
 
 /// What a walk over the folder found.
@@ -76,10 +85,10 @@ struct Survey {
     /// Each image and tar, with its stamp.
     present: DigestSet,
     /// Files and folders that could not be looked at.
-    unknown: BTreeSet<PathBuf>,
+    unknown: Trees,
     /// Folders on another disk than their parent.
     mounts: BTreeSet<PathBuf>,
-    /// Folders that were mounts last time and are empty now.
+    /// Folders that were mounts last time and are not now.
     unmounted: Vec<Failure>,
 }
 
@@ -89,33 +98,29 @@ impl Survey {
         let _ = folder.walk(&mut |entry| {
             match entry {
                 Entry::Image(image) => survey.add_file(image.stamp(), image.origin.file),
-                Entry::Tar(tar) => {
-                    survey.add_file(fs::metadata(&tar.file).map(|file| stamp(&file)), tar.file)
+                Entry::Tar(tar) => survey.add_file(tar.file.metadata().map(|file| stamp(&file)), tar.file),
+                Entry::Failed(failure) => _ = survey.unknown.0.insert(failure.origin.file),
+                Entry::Folder(folder) if is_mount(&folder.file) => _ = survey.mounts.insert(folder.file),
+                Entry::Folder(folder) if known_mounts.contains(&folder.file) => {
+                    let cause = "no longer mounted: its images stay in the index (see --forget-missing)";
+                    survey.unmounted.push(folder.failure(cause));
+                    survey.unknown.0.insert(folder.file);
                 }
-                Entry::Failed(failure) => _ = survey.unknown.insert(failure.origin.file),
-                Entry::Folder { origin, .. } if is_mount(&origin.file) => {
-                    _ = survey.mounts.insert(origin.file)
-                }
-                Entry::Folder { origin, empty: true } if known_mounts.contains(&origin.file) => {
-                    survey.unmounted.push(origin.failure("no longer mounted: its images stay in the index"));
-                    survey.unknown.insert(origin.file);
-                }
-                Entry::Folder { .. } => {}
+                Entry::Folder(_) => {}
             }
             ControlFlow::Continue(())
         });
-        survey.present.seal();
         survey
     }
 
-    fn add_file(&mut self, stamp: std::io::Result<String>, file: PathBuf) {
+    fn add_file(&mut self, stamp: io::Result<String>, file: PathBuf) {
         match stamp {
             Ok(stamp) => {
                 self.present.insert((&file, &stamp));
                 self.files += 1;
             }
-            // A disk that goes away during the walk says "not found" too.
-            Err(_) => _ = self.unknown.insert(file),
+            // Even "not found" is no evidence: a disk that goes away during the walk says that too.
+            Err(_) => _ = self.unknown.0.insert(file),
         }
     }
 }
@@ -125,7 +130,18 @@ fn is_mount(folder: &Path) -> bool {
     folder.parent().is_some_and(|parent| device(parent) != device(folder))
 }
 
-fn read_mounts(path: &Path) -> Result<BTreeSet<PathBuf>> {
+fn mounts_file(writer: &Writer) -> PathBuf {
+    writer.store.folder.join(PRIVATE_FOLDER).join("mounts.json")
+}
+
+fn read_mounts(writer: &Writer) -> Result<BTreeSet<PathBuf>> {
+    let path = &mounts_file(writer);
     let Some(bytes) = if_present(fs::read(path)).at(path)? else { return Ok(BTreeSet::new()) };
     Ok(serde_json::from_slice::<Vec<String>>(&bytes).at(path)?.iter().map(|mount| decode(mount)).collect())
+}
+
+fn write_mounts(writer: &Writer, mounts: &BTreeSet<PathBuf>) -> Result<()> {
+    let (path, file) = (mounts_file(writer), writer.staging.file()?);
+    serde_json::to_writer(&file, &Vec::from_iter(mounts.iter().map(|mount| encode(mount)))).at(&path)?;
+    publish(vec![(file, path)])
 }

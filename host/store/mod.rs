@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 
 pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
-pub use index::{Missing, forget_stale};
+pub use index::{Missing, Review, forget_stale};
 pub use manifest::ModelRecord;
 pub use row::path_text;
 pub use search::Hit;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -40,6 +40,22 @@ impl Row {
             stamp: stamp?,
             json,
         })
+    }
+
+    /// The image or its tar as the user named it, and the rest of `image_path`.
+    pub fn given(&self) -> (&Path, &str) {
+        let inside = self.place.member().map_or(0, |member| path_text(&member).len() + 1);
+        let parts = self.image_path.split_at_checked(self.image_path.len().saturating_sub(inside));
+        parts.map_or((Path::new(""), ""), |(file, rest)| (Path::new(file), rest))
+    }
+
+    /// Whether the file has moved with the working folder: it is gone from its place, and one of
+    /// its size is where its relative name leads now.
+    pub fn has_moved(&self) -> bool {
+        let given = self.given().0;
+        given.is_relative()
+            && self.place.file().try_exists().is_ok_and(|exists| !exists)
+            && given.metadata().is_ok_and(|file| self.stamp.starts_with(&format!("{}@", file.len())))
     }
 }
 
@@ -96,23 +112,23 @@ pub(super) struct DigestSet {
 }
 
 impl DigestSet {
-    pub fn insert(&mut self, value: impl std::hash::Hash) {
+    pub fn insert(&mut self, value: impl Hash) {
         self.digests.push(self.digest(value));
         self.sorted = false;
     }
 
     /// Must come between the last `insert` and the first `contains`.
-    pub fn seal(&mut self) {
+    pub fn sealed(mut self) -> Self {
         self.digests.sort_unstable();
-        self.sorted = true;
+        Self { sorted: true, ..self }
     }
 
-    pub fn contains(&self, value: impl std::hash::Hash) -> bool {
+    pub fn contains(&self, value: impl Hash) -> bool {
         assert!(self.sorted);
         !self.digests.is_empty() && self.digests.binary_search(&self.digest(value)).is_ok()
     }
 
-    fn digest(&self, value: impl std::hash::Hash) -> [u64; 2] {
+    fn digest(&self, value: impl Hash) -> [u64; 2] {
         self.hashers.each_ref().map(|hasher| hasher.hash_one(&value))
     }
 }

@@ -1,6 +1,6 @@
 //! Exact search: every row is scored, on all cores, straight from the mapped files.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use half::f16;
 use rayon::prelude::*;
@@ -28,14 +28,19 @@ pub struct Hit {
 
 impl Hit {
     fn new(row: Row, cosine: f32) -> Self {
-        let (file, member) = (row.place.file(), row.place.member());
-        let inside = member.as_deref().map_or(String::new(), |member| format!("/{}", path_text(member)));
-        let given = Path::new(row.image_path.strip_suffix(&inside).unwrap_or_default());
+        let (given, inside) = row.given();
+        let file = if row.has_moved() { given.into() } else { row.place.file() };
         // A file that is gone has no better name than the stored one.
         let misleads = file.canonicalize().is_ok_and(|real| given.canonicalize().ok() != Some(real));
-        let image = if misleads { path_text(&file) + &inside } else { row.image_path };
+        let image = if misleads { path_text(&file) + inside } else { row.image_path };
         // Rounding to float16 can leave an embedding a little longer than 1.
-        Self { image, caption: row.caption, cosine: cosine.clamp(-1.0, 1.0), file, member }
+        Self {
+            image,
+            caption: row.caption,
+            cosine: cosine.clamp(-1.0, 1.0),
+            file,
+            member: row.place.member(),
+        }
     }
 }
 

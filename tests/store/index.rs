@@ -90,3 +90,22 @@ fn an_index_holds_many_folders_and_can_drop_one() {
     sandbox.run("index in --index out --forget-missing").counts(0, 0, 0);
     sandbox.assert_holds("out", 2..4);
 }
+
+#[test]
+fn a_collection_that_moved_with_the_working_folder_is_not_stored_twice() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("a/in", &samples(0..2));
+    sandbox.write("a/in/0.tar", tar(&samples(2..4)));
+    let run =
+        |folder, words| Run::from(sandbox.command(words).current_dir(sandbox.path(folder)).output().unwrap());
+    run("a", "index in --index ../out").counts(4, 0, 0);
+    fs::rename(sandbox.path("a"), sandbox.path("b")).unwrap();
+    run("b", "embed in --out ../out").counts(0, 4, 0);
+    run("b", "index in --index ../out").counts(4, 0, 0);
+    sandbox.assert_holds("out", 0..4);
+
+    // While the first is still there, the same names elsewhere are other images.
+    sandbox.write_all("c/in", &samples(0..2));
+    run("c", "index in --index ../out").counts(2, 0, 0);
+    assert_eq!(sandbox.rows("out").len(), 6);
+}

@@ -215,4 +215,6 @@ fn an_empty_folder_is_an_error_but_an_empty_share_is_not() {
     fs::create_dir(sandbox.path("in")).unwrap();
     sandbox.run("embed in --out a").refused("no images");
     sandbox.run("embed in --out b --shard 1/2").counts(0, 0, 0);
+    sandbox.run("index in --index c").refused("no images");
+    (0..2).for_each(|shard| sandbox.run(&format!("embed typo --out b --shard {shard}/2")).counts(0, 0, 1));
 }

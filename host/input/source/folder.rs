@@ -15,7 +15,7 @@ use super::{Failure, MAX_SIDECAR_BYTES, Origin, Sample, Shard, read_limited, sta
 pub(crate) enum Entry {
     Image(Loose),
     Tar(Origin),
-    Folder { origin: Origin, empty: bool },
+    Folder(Origin),
     Failed(Failure),
 }
 
@@ -57,24 +57,34 @@ impl Loose {
     }
 }
 
+/// Files, and folders with all that is below them.
+#[derive(Default)]
+pub(crate) struct Trees(pub HashSet<PathBuf>);
+
+impl Trees {
+    pub fn cover(&self, path: &Path) -> bool {
+        path.ancestors().any(|ancestor| self.0.contains(ancestor))
+    }
+}
+
 /// A walk over any number of paths that meets no file twice.
-pub(crate) struct Walk<'a> {
+pub(super) struct Walk<'a> {
     shard: Shard,
     visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>,
     /// The real paths of what was named or linked to. Nothing else can be reached in two ways.
-    entered: HashSet<PathBuf>,
+    entered: Trees,
 }
 
 impl<'a> Walk<'a> {
     pub(super) fn new(shard: Shard, visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>) -> Self {
-        Self { shard, visit, entered: HashSet::new() }
+        Self { shard, visit, entered: Trees::default() }
     }
 
     /// Visits a path that the user named.
     pub(super) fn path(&mut self, path: &Path) -> ControlFlow<()> {
         let origin = Origin { given: path.into(), file: absolute(path), member: None };
-        let covered = self.covers(&origin.file);
-        let first_time = self.entered.insert(origin.file.clone());
+        let covered = self.entered.cover(&origin.file);
+        let first_time = self.entered.0.insert(origin.file.clone());
         if path.is_dir() {
             return if covered { Continue(()) } else { self.folder(&origin, &origin.file, Path::new("")) };
         }
@@ -87,7 +97,9 @@ impl<'a> Walk<'a> {
         if is_tar && self.shard.owns_tar(name) {
             return (self.visit)(Entry::Tar(origin));
         }
-        if is_tar || !self.shard.owns_file(name) || is_sidecar(path) {
+        // What is missing and has no image's name may be a mistyped folder, which every shard would miss.
+        let concerns_us = self.shard.owns_file(name) || (Role::of(bytes) != Role::Image && !path.exists());
+        if is_tar || !concerns_us || is_sidecar(path) {
             return Continue(());
         }
         let beside = |extensions: [&str; 2]| {
@@ -99,17 +111,13 @@ impl<'a> Walk<'a> {
         (self.visit)(Entry::Image(Loose { origin, caption, json }))
     }
 
-    fn covers(&self, real: &Path) -> bool {
-        real.ancestors().any(|ancestor| self.entered.contains(ancestor))
-    }
-
     /// `real` is the folder's path with links resolved, and `relative` its path below the named one.
     fn folder(&mut self, folder: &Origin, real: &Path, relative: &Path) -> ControlFlow<()> {
         let listing = match Listing::read(&folder.file) {
             Ok(listing) => listing,
             Err(error) => return (self.visit)(Entry::Failed(folder.failure(error))),
         };
-        (self.visit)(Entry::Folder { origin: folder.clone(), empty: listing.entries.is_empty() })?;
+        (self.visit)(Entry::Folder(folder.clone()))?;
         for same_stem in listing.entries.chunk_by(|a, b| listing.split(a).0 == listing.split(b).0) {
             let sidecar = |role| {
                 let files = same_stem.iter().filter(|entry| entry.kind == Kind::File);
@@ -131,7 +139,7 @@ impl<'a> Walk<'a> {
                     self.shard.owns_file(&relative)
                 };
                 match (entry.kind, role) {
-                    _ if self.entered.contains(&real) => {}
+                    _ if self.entered.0.contains(&real) => {}
                     (Kind::Folder, _) => self.folder(&origin, &real, &relative)?,
                     (Kind::LinkedFolder, _) => self.linked_folder(&origin, &real, &relative)?,
                     _ if !owned => {}
@@ -154,11 +162,13 @@ impl<'a> Walk<'a> {
     /// Follows a link, unless it leads back up or to somewhere that the walk reaches anyway.
     fn linked_folder(&mut self, origin: &Origin, link: &Path, relative: &Path) -> ControlFlow<()> {
         match link.canonicalize() {
-            Ok(real) if self.covers(&real) || link.starts_with(&real) || origin.file.starts_with(&real) => {
+            Ok(real)
+                if self.entered.cover(&real) || link.starts_with(&real) || origin.file.starts_with(&real) =>
+            {
                 Continue(())
             }
             Ok(real) => {
-                self.entered.insert(real.clone());
+                self.entered.0.insert(real.clone());
                 self.folder(origin, &real, relative)
             }
             Err(error) => (self.visit)(Entry::Failed(origin.failure(error))),
@@ -167,7 +177,7 @@ impl<'a> Walk<'a> {
 }
 
 /// A folder's real path, or a file's name in its real folder: a link keeps its own name and sidecars.
-pub(super) fn absolute(path: &Path) -> PathBuf {
+pub(crate) fn absolute(path: &Path) -> PathBuf {
     let spelled = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let real = match (spelled.parent(), spelled.file_name()) {
         (Some(folder), Some(name)) if !path.is_dir() => folder.canonicalize().map(|folder| folder.join(name)),

@@ -19,7 +19,8 @@ use std::thread;
 use rayon::prelude::*;
 
 pub(crate) use archive::read_member;
-pub(crate) use folder::{Entry, Loose, Walk};
+pub(crate) use folder::{Entry, Trees, absolute};
+use folder::{Loose, Walk};
 pub use shard::Shard;
 
 use crate::{Error, Result};
@@ -137,7 +138,7 @@ impl Inputs {
                         images_per_byte = Some(archive::count_images(&tar) as f64 / bytes as f64);
                     }
                 }
-                Entry::Folder { .. } | Entry::Failed(_) => {}
+                Entry::Folder(_) | Entry::Failed(_) => {}
             }
             ControlFlow::Continue(())
         });
@@ -156,8 +157,8 @@ impl Inputs {
     }
 
     /// The absolute paths at or below which every input's [`Origin::file`] lies.
-    pub(crate) fn roots(&self) -> impl Iterator<Item = PathBuf> {
-        self.paths.iter().map(|path| folder::absolute(path))
+    pub(crate) fn roots(&self) -> Trees {
+        Trees(self.paths.iter().map(|path| absolute(path)).collect())
     }
 
     fn read_ahead<W>(&self, described: bool, wanted: W) -> impl Iterator<Item = Found> + Send + use<W>
@@ -174,7 +175,7 @@ impl Inputs {
                     archive::read(&tar, described, &wanted, &mut |found| batch.push(Pending::Read(found)))
                 }
                 Entry::Failed(failure) => batch.push(Pending::Read(Err(failure))),
-                Entry::Image(_) | Entry::Folder { .. } => ControlFlow::Continue(()),
+                Entry::Image(_) | Entry::Folder(_) => ControlFlow::Continue(()),
             };
             if described {
                 inputs.walk(&mut visit)?;
