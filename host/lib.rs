@@ -5,6 +5,7 @@ mod cpu;
 pub mod cuda;
 
 mod error;
+mod reference;
 mod simulator;
 pub mod input;
 mod model;
@@ -19,6 +20,11 @@ pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
 /// What the program, the examples and the tests use beyond the stable API. Any release may change it.
 #[doc(hidden)]
 pub mod unstable {
+    /// What each kernel computes, as plain loops in f64.
+    pub mod reference {
+        pub use crate::reference::*;
+    }
+
     pub use crate::cpu::dot;
     pub use crate::model::checkpoint::{Checkpoint, Stored};
     pub use crate::model::repository::Repository;

@@ -1,0 +1,34 @@
+//! Property tests of every kernel, through its launcher, against an f64 reference.
+//!
+//! Each case runs as `simulator::NAME`, and as `gpu::NAME`, which is ignored where there is no GPU.
+//! Cases are seeded. `FERROCLIP_SEED=N` draws other shapes and values.
+
+#[macro_use]
+mod rig;
+
+mod rows;
+mod sequences;
+
+use ferroclip::cuda::Gpu;
+use libtest_mimic::{Arguments, Trial};
+use rig::{Case, Rig};
+use std::process::ExitCode;
+
+/// Each family of kernels is a file, with a function that lists its cases.
+const FAMILIES: &[fn() -> Vec<Case>] = &[
+    rows::cases,
+    sequences::cases,
+];
+
+fn main() -> ExitCode {
+    let seed = std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
+    let has_gpu = Gpu::open(0).inspect_err(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_ok();
+    let mut trials = Vec::new();
+    for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {
+        let simulated = move || Ok(run(&mut Rig::new(Gpu::simulator(), false, seed))?);
+        let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(true), true, seed))?);
+        trials.push(Trial::test(format!("simulator::{name}"), simulated));
+        trials.push(Trial::test(format!("gpu::{name}"), real).with_ignored_flag(!has_gpu));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
