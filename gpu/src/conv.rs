@@ -36,6 +36,14 @@ pub struct Axis {
     pub pitch: u32,
 }
 
+impl Axis {
+    /// Where in the input the window for this output position starts. In the padding, it wraps.
+    #[inline(always)]
+    pub fn corner(&self, output: u32) -> u32 {
+        (output * self.stride).wrapping_sub(self.padding)
+    }
+}
+
 /// The windows of an input, as a matrix. It serves any rank up to `AXES`.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -83,7 +91,7 @@ impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
         unroll!(for i in 0..AXES as u32 {
             let axis = &self.axes[i];
             let (outer, output) = axis.output.div_rem(rest);
-            corner.position[i] = (output * axis.stride).wrapping_sub(axis.padding);
+            corner.position[i] = axis.corner(output);
             corner.index = corner.index.wrapping_add(corner.position[i].wrapping_mul(axis.pitch));
             rest = outer;
         });

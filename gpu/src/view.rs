@@ -163,6 +163,11 @@ impl<T> Global<T> {
         Self { pointer: address as *mut T, len, space: GlobalSpace }
     }
 
+    /// Where it starts.
+    pub fn address(self) -> u64 {
+        self.pointer as u64
+    }
+
     /// Whether this is anything but [`Global::NONE`].
     #[inline(always)]
     pub fn is_some(self) -> bool {

@@ -15,6 +15,7 @@
 //! Launchers check their arguments, queue a kernel and return. Reading a tensor waits for the queue.
 //! Items that this documentation hides, such as single rungs and the simulator, are unstable.
 
+mod backend;
 mod driver;
 mod gpu;
 mod launch;

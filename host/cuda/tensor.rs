@@ -8,6 +8,7 @@ use gpu::view::Global;
 use half::f16;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 /// Kernels index with 32 bits. The top one is kept free, so that a tile past the end cannot wrap.
 const MAX_LEN: usize = i32::MAX as usize;
@@ -63,7 +64,7 @@ impl Float for f16 {
 
 /// A contiguous, row-major array in a GPU's memory, of fewer than 2³¹ elements.
 pub struct Tensor<T: Value> {
-    allocation: Allocation,
+    allocation: Arc<Allocation>,
     capacity: usize,
     shape: Vec<usize>,
     element: PhantomData<T>,
@@ -83,7 +84,7 @@ impl Gpu {
     /// A tensor of zeros.
     pub fn zeros<T: Value>(&self, shape: &[usize]) -> Result<Tensor<T>> {
         let capacity = element_count(shape)?;
-        let allocation = Allocation::zeroed(self, Place::Device, capacity * size_of::<T>())?;
+        let allocation = Arc::new(Allocation::zeroed(self, Place::Device, capacity * size_of::<T>())?);
         Ok(Tensor { allocation, capacity, shape: shape.to_vec(), element: PhantomData })
     }
 
@@ -142,6 +143,12 @@ impl<T: Value> Tensor<T> {
         Ok(())
     }
 
+    /// The same memory in another shape, to be read only.
+    pub(super) fn alias(&self, shape: &[usize]) -> Result<Self> {
+        let mut alias = Self { allocation: self.allocation.clone(), shape: Vec::new(), ..*self };
+        alias.reshape(shape).map(|()| alias)
+    }
+
     /// Replaces all its elements, after the work that is queued.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
         if values.len() != self.len() {
@@ -184,13 +191,13 @@ impl<T: Value> Tensor<T> {
     }
 
     /// Its sizes, if it has `N` axes. `role` names it in the error, as in "matmul: a".
-    pub(crate) fn sizes<const N: usize>(&self, role: &str) -> Result<[usize; N]> {
+    pub(crate) fn sizes<const N: usize>(&self, role: impl fmt::Display) -> Result<[usize; N]> {
         let wrong = |_| Error::Invalid(format!("{role} has shape {:?}, but needs {N} axes", self.shape));
         self.shape().try_into().map_err(wrong)
     }
 
     /// An error unless it has this shape. `role` names it there, as in "matmul: out".
-    pub(crate) fn expect_shape(&self, role: &str, shape: &[usize]) -> Result<()> {
+    pub(crate) fn expect_shape(&self, role: impl fmt::Display, shape: &[usize]) -> Result<()> {
         if self.shape == shape {
             return Ok(());
         }

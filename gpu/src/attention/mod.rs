@@ -3,6 +3,11 @@
 //! Every rung walks the keys in steps and keeps a running maximum and sum for each query (an *online
 //! softmax*), so the scores never reach global memory.
 
+pub mod mma;
+mod online;
+pub mod tiled;
+pub mod wgmma;
+
 use crate::arch::block_index;
 use crate::divisor::Divisor;
 use crate::view::Global;

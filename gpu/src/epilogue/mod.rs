@@ -43,16 +43,18 @@ impl Squares {
         (width + 4 * Self::SPAN - 1) / (4 * Self::SPAN) * 4
     }
 
-    /// The share of `row`'s sum that falls to thread `member` of `team`.
+    /// The share of each row's sum that falls to thread `member` of `team`.
     #[inline(always)]
-    fn share(self, row: u32, member: u32, team: u32) -> f32 {
-        let (mut sum, mut part) = (0.0, 4 * member);
+    fn shares<const N: usize>(self, rows: Registers<u32, N>, member: u32, team: u32) -> Registers<f32, N> {
+        let (mut sums, mut part) = (Registers::splat(0.0), 4 * member);
         while part < self.parts {
-            let four: Vec4 = self.sums.load(row * self.parts + part);
-            sum += (four.x + four.y) + (four.z + four.w);
+            unroll!(for i in 0..N as u32 {
+                let four: Vec4 = self.sums.load(rows[i] * self.parts + part);
+                sums[i] += (four.x + four.y) + (four.z + four.w);
+            });
             part += 4 * team;
         }
-        sum
+        sums
     }
 }
 
@@ -108,7 +110,7 @@ impl<T: Float> Epilogue<T> {
     /// The scale of `row`, which is inside the output.
     #[inline(always)]
     pub fn row_scale(&self, row: u32) -> f32 {
-        self.norm.scale(self.norm.squares.share(row, 0, 1))
+        self.norm.scale(self.norm.squares.shares(Registers([row]), 0, 1)[0])
     }
 
     /// The bias of `column`, which is inside the output.

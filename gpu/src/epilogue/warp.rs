@@ -43,27 +43,30 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
         Self { epilogue, chunks: shared.slice(0, len), bias: shared.at(len).cast() }
     }
 
-    /// Brings the biases of `FRAGMENTS` fragments from column `first` into shared memory, for [`Self::affine`].
+    /// Gets ready for [`Self::affine`] on `FRAGMENTS` fragments from (`row`, `column`): brings their
+    /// biases into shared memory, and returns their [`Self::row_scales`].
     #[inline(always)]
-    pub fn load_bias<const FRAGMENTS: usize>(self, first: u32) {
+    pub fn prepare<const FRAGMENTS: usize>(self, row: u32, column: u32) -> [f32; 2] {
         // All the loads come before the first store, so that they wait for memory together.
         let mut bias = Registers::<f32, 8>::splat(0.0);
         unroll!(for i in 0..FRAGMENTS as u32 / 4 {
-            bias[i] = self.epilogue.bias((first + i * WARP + lane()).min(self.epilogue.columns - 1));
+            bias[i] = self.epilogue.bias((column + i * WARP + lane()).min(self.epilogue.columns - 1));
         });
+        let scales = self.row_scales(row);
         sync_warp();
         unroll!(for i in 0..FRAGMENTS as u32 / 4 {
             self.bias.set(i * WARP + lane(), bias[i]);
         });
         sync_warp();
+        scales
     }
 
     /// The scales of this thread's two rows among the 16 from `first`. Four lanes share each row.
     #[inline(always)]
     pub fn row_scales(self, first: u32) -> [f32; 2] {
         let Epilogue { norm, rows, .. } = self.epilogue;
-        let share = |row: u32| norm.squares.share((first + row + lane() / 4).min(rows - 1), lane() % 4, 4);
-        let (top, bottom) = (share(0), share(8));
+        let row = |half: u32| (first + half + lane() / 4).min(rows - 1);
+        let Registers([top, bottom]) = norm.squares.shares(Registers([row(0), row(8)]), lane() % 4, 4);
         [norm.scale(sum_of_lanes::<4>(top)), norm.scale(sum_of_lanes::<4>(bottom))]
     }
 

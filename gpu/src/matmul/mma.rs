@@ -141,9 +141,9 @@ fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Ha
     const OWN: u32 = warp::shared_len(4, 64);
     let out = WarpEpilogue::<4>::new(&p.epilogue, shared.slice(warp() * OWN, OWN));
     let (row, column) = (tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64);
-    out.load_bias::<8>(column);
+    let first_scales = out.prepare::<8>(row, column);
     unroll!(for i in 0..4 {
-        let scales = out.row_scales(row + 16 * i);
+        let scales = if i == 0 { first_scales } else { out.row_scales(row + 16 * i) };
         out.fill(i, #[inline(always)] |j| out.affine(j, sums[i][j], scales));
     });
     if p.tiling.whole_octets() {

@@ -4,6 +4,9 @@
 //! one is any [`Operand`], which is how [`crate::conv`] turns the same kernels into convolutions.
 
 pub mod mma;
+pub mod naive;
+pub mod register;
+pub mod tiled;
 pub mod wgmma;
 
 use crate::arch::block_index;

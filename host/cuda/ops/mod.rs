@@ -6,3 +6,14 @@ mod global_pool;
 mod rows;
 
 pub use rows::{RowPlan, RowRung};
+mod attention;
+mod conv;
+mod epilogue;
+mod matmul;
+mod product;
+
+pub use attention::Attention;
+pub use conv::Convolution;
+pub use epilogue::Epilogue;
+#[doc(hidden)]
+pub use matmul::MatmulRung;

@@ -1,0 +1,130 @@
+//! Attention on Hopper, with wgmma, for heads of 64 values.
+//!
+//! The idea that this rung adds is to fit the kernel to CLIP's short sequences. A head's keys and
+//! values all fit in shared memory, so a block loads them once, meets at one barrier, and from there
+//! its warpgroups run free, each on 64 queries at a time. Several blocks share a multiprocessor, and
+//! one's loads and exponentials overlap another's multiplications.
+
+use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
+use super::{Attention, Head};
+use crate::arch::hopper::{self, swizzled, Descriptor, Multiply, WARPGROUP};
+use crate::arch::{self, block_size, shuffle, thread_index, warp};
+use crate::element::Half;
+use crate::registers::Registers;
+use crate::view::{Global, Shared};
+
+/// The only head size: one swizzled row.
+pub const HEAD_SIZE: u32 = 64;
+/// The queries that a warpgroup takes at a time. A block's are a multiple of this.
+pub const TILE_QUERIES: u32 = 64;
+
+/// The dynamic shared memory for a block's `queries`, in sequences of up to `tokens`.
+pub const fn shared_bytes(queries: u32, tokens: u32) -> u32 {
+    1024 + (queries + 2 * padded(tokens)) * HEAD_SIZE * 2
+}
+
+/// How far the steps over so many keys reach.
+#[inline(always)]
+const fn padded(keys: u32) -> u32 {
+    let step = if takes_full_step(keys % FULL_STEP) { FULL_STEP } else { SHORT_STEP };
+    (keys + step - 1) & !(step - 1)
+}
+
+/// Starts copying `count` tokens from token `first`, with zeros past the end of the sequence.
+#[inline(always)]
+fn fill(to: Shared<Half>, from: Global<Half>, head: &Head<Half>, first: u32, count: u32) {
+    let (mut token, octet) = (thread_index() / 8, thread_index() % 8);
+    while token < count {
+        let valid = first + token < head.tokens;
+        let index = if valid { (first + token) * head.pitch + 8 * octet } else { 0 };
+        arch::copy_async(to.at(swizzled(token, octet)), from.at(index), valid);
+        token += block_size() / 8;
+    }
+}
+
+/// A warpgroup's 64 queries, and the head's keys and values.
+#[derive(Clone, Copy)]
+struct Operands {
+    queries: Descriptor,
+    keys: Descriptor,
+    values: Descriptor,
+}
+
+/// Takes in the `8 * N` keys from `first_key`.
+#[inline(always)]
+fn step<const N: usize>(p: &Attention<Half>, tokens: u32, first_key: u32, from: Operands, running: &mut Running<8>)
+where
+    Fragments<N>: Multiply,
+{
+    let mut scores = hopper::unset::<N>();
+    hopper::begin_multiplies();
+    unroll!(for depth in 0..HEAD_SIZE / 16 {
+        scores.multiply(from.queries.at(0, 16 * depth), from.keys.at(first_key, 16 * depth), depth > 0);
+    });
+    hopper::commit_multiplies();
+    hopper::wait_multiplies::<0>();
+    hopper::pin(&mut scores);
+
+    running.absorb(p, tokens, first_key, &mut scores);
+    let mut weights = Registers::<[u32; 4], N>::splat([0; 4]);
+    unroll!(for i in 0..N as u32 / 2 {
+        weights[i] = operand(&scores, i);
+    });
+
+    hopper::pin(&mut running.weighted);
+    hopper::begin_multiplies();
+    unroll!(for i in 0..N as u32 / 2 {
+        hopper::multiply_fragment(&mut running.weighted, weights[i], from.values.at(first_key + 16 * i, 0));
+    });
+    hopper::commit_multiplies();
+    hopper::wait_multiplies::<0>();
+    hopper::pin(&mut running.weighted);
+}
+
+kernel! {
+    /// Launch it with one to four warpgroups.
+    #[launch("hopper", threads = 512, minctasm = 1)]
+    pub fn attention_wgmma(p: &Attention<Half>) {
+        hopper::wait_for_previous_kernel();
+        let head = p.head();
+        if head.first_query >= head.tokens {
+            return;
+        }
+        let key_rows = padded(p.visible(head.first_query + p.queries - 1, head.tokens));
+        let queries = hopper::shared_tiles();
+        let keys = queries.at(p.queries * HEAD_SIZE);
+        let values = keys.at(key_rows * HEAD_SIZE);
+        fill(queries, head.queries, &head, head.first_query, p.queries);
+        fill(keys, head.keys, &head, 0, key_rows);
+        fill(values, head.values, &head, 0, key_rows);
+        arch::commit_copies();
+        arch::wait_copies::<0>();
+        hopper::publish_shared();
+        arch::sync_block();
+
+        // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
+        let warp = shuffle(warp(), 0);
+        let mut tile = warp / 4 * TILE_QUERIES;
+        while tile < p.queries.min(head.tokens - head.first_query) {
+            let from = Operands {
+                queries: Descriptor::new(queries).at(tile, 0),
+                keys: Descriptor::new(keys),
+                values: Descriptor::new(values),
+            };
+            let own = tile + warp % 4 * 16;
+            let mut running = Running::new(head.first_query + own);
+            let (mut key, end) = (0, p.visible(head.first_query + tile + TILE_QUERIES - 1, head.tokens));
+            while takes_full_step(end.saturating_sub(key)) {
+                step::<8>(p, head.tokens, key, from, &mut running);
+                key += FULL_STEP;
+            }
+            while key < end {
+                step::<2>(p, head.tokens, key, from, &mut running);
+                key += SHORT_STEP;
+            }
+            // The warp's queries have served, so their place stages its results.
+            running.write(&head, HEAD_SIZE, queries.at(own * HEAD_SIZE), swizzled);
+            tile += block_size() / WARPGROUP * TILE_QUERIES;
+        }
+    }
+}

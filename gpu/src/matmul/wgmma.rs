@@ -1,1 +1,0 @@
-//! Matmul with wgmma.

@@ -1,0 +1,92 @@
+//! Which block takes which tiles.
+//!
+//! A cluster's tiles, one below the other, make a *stack*. Stacks are numbered down a band of a few
+//! rows before moving right, so that those in work at one time share their operands in L2.
+
+use super::Shape;
+use crate::arch::{block_index, grid_size};
+use crate::divisor::Divisor;
+
+/// The stacks in a band, from top to bottom.
+const BAND: u32 = 8;
+
+/// The order of an output's stacks.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Schedule {
+    stacks: u32,
+    stacks_a_band: Divisor,
+    whole_bands: u32,
+    last_band_height: Divisor,
+}
+
+impl Schedule {
+    /// For an output of `rows` by `columns`.
+    pub fn new(shape: Shape, rows: u32, columns: u32) -> Self {
+        let height = shape.rows * shape.cluster;
+        let (down, across) = ((rows + height - 1) / height, (columns + shape.columns - 1) / shape.columns);
+        Self {
+            stacks: down * across,
+            stacks_a_band: Divisor::new(BAND * across),
+            whole_bands: down / BAND,
+            last_band_height: Divisor::new(down % BAND),
+        }
+    }
+
+    /// How many stacks there are.
+    pub fn stacks(&self) -> u32 {
+        self.stacks
+    }
+
+    /// The first row and column of each of this block's tiles.
+    #[inline(always)]
+    pub(super) fn tiles(&self, shape: Shape) -> Tiles {
+        Tiles { schedule: self, shape, stack: block_index() / shape.cluster }
+    }
+
+    /// How far down and how far across a stack is, in stacks.
+    #[inline(always)]
+    fn place(&self, stack: u32) -> (u32, u32) {
+        let (band, within) = self.stacks_a_band.div_rem(stack);
+        let (across, down) =
+            if band < self.whole_bands { (within / BAND, within % BAND) } else { self.last_band_height.div_rem(within) };
+        (band * BAND + down, across)
+    }
+}
+
+pub(super) struct Tiles<'a> {
+    schedule: &'a Schedule,
+    shape: Shape,
+    stack: u32,
+}
+
+impl Iterator for Tiles<'_> {
+    type Item = (u32, u32);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<(u32, u32)> {
+        let Shape { rows, columns, cluster, .. } = self.shape;
+        if self.stack >= self.schedule.stacks {
+            return None;
+        }
+        let (down, across) = self.schedule.place(self.stack);
+        self.stack += grid_size() / cluster;
+        Some(((down * cluster + block_index() % cluster) * rows, across * columns))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_stack_comes_once() {
+        for (down, across) in [(1, 1), (7, 3), (8, 1), (9, 5), (35, 12)] {
+            let schedule = Schedule::new(Shape::LARGE, down * 256 - 255, across * 256);
+            let mut places: Vec<_> = (0..schedule.stacks()).map(|stack| schedule.place(stack)).collect();
+            places.sort_unstable();
+            let expected: Vec<_> = (0..down).flat_map(|y| (0..across).map(move |x| (y, x))).collect();
+            assert_eq!(places, expected);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The model's operations on a GPU: f16 matrices, f32 sums.
+
+use super::launch::Recording;
+use super::{Attention, Convolution, Epilogue, Gpu, Tensor, f16};
+use crate::backend::{Backend, Linear, Norm, Patches, Sequences, Stream};
+use crate::{Activation, Result};
+use gpu::epilogue::Squares;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+type Matrix = Tensor<f16>;
+
+fn rows(matrix: &Matrix) -> usize {
+    matrix.shape()[0]
+}
+
+fn width(matrix: &Matrix) -> usize {
+    matrix.shape()[1]
+}
+
+fn squares_shape(rows: usize, width: usize) -> [usize; 2] {
+    [rows, Squares::parts_for(width as u32) as usize]
+}
+
+impl Gpu {
+    fn apply<'a>(&self, x: &Matrix, layer: &'a Linear<Self>, epilogue: Epilogue<'a, f16>, out: &mut Matrix) -> Result<()> {
+        out.reshape(&[rows(x), rows(&layer.weight)])?;
+        self.matmul(x, &layer.weight, epilogue.bias(&layer.bias), out)
+    }
+}
+
+impl Backend for Gpu {
+    type Matrix = Matrix;
+    type Floats = Tensor<f32>;
+    type Indices = Tensor<u32>;
+    type Pixels = Tensor<u8>;
+    type Squares = Tensor<f32>;
+    type Recording = Recording;
+
+    fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
+        const PIECE: usize = 1 << 16;
+        let mut halves = bytemuck::zeroed_vec::<f16>(values.len());
+        halves.par_chunks_mut(PIECE).zip(values.par_chunks(PIECE)).for_each(|(to, from)| to.convert_from_f32_slice(from));
+        self.tensor(&[rows, columns], &halves)
+    }
+
+    fn floats(&self, values: &[f32]) -> Result<Tensor<f32>> {
+        self.tensor(&[values.len()], values)
+    }
+
+    fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
+        self.zeros(&[capacity, 1])
+    }
+
+    fn reserve_floats(&self, capacity: usize) -> Result<Tensor<f32>> {
+        self.zeros(&[capacity])
+    }
+
+    fn reserve_indices(&self, capacity: usize) -> Result<Tensor<u32>> {
+        self.zeros(&[capacity])
+    }
+
+    fn reserve_pixels(&self, capacity: usize) -> Result<Tensor<u8>> {
+        self.zeros(&[capacity])
+    }
+
+    fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>> {
+        Ok(Stream { values: self.zeros(&[rows, width])?, squares: self.zeros(&squares_shape(rows, width))? })
+    }
+
+    fn write_indices(&self, values: &[u32], to: &mut Tensor<u32>) -> Result<()> {
+        to.reshape(&[values.len()])?;
+        to.write(values)
+    }
+
+    fn write_pixels(&self, values: &[u8], to: &mut Tensor<u8>) -> Result<()> {
+        to.reshape(&[values.len()])?;
+        to.write(values)
+    }
+
+    fn read_floats(&self, from: &Tensor<f32>, count: usize) -> Result<Vec<f32>> {
+        from.first(count)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Gpu::synchronize(self)
+    }
+
+    fn replay(&self, recording: &mut Recording, operations: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: the trait asks this of its callers, which are all in this crate.
+        unsafe { self.run_recorded(recording, operations) }
+    }
+
+    fn embed_patches(&self, pixels: &Tensor<u8>, patches: Patches, layer: &Linear<Self>, out: &mut Matrix) -> Result<()> {
+        let (Patches { images, height, width, patch }, outputs) = (patches, rows(&layer.weight));
+        let input = pixels.alias(&[images, height, width, 3])?;
+        let weights = layer.weight.alias(&[outputs, patch, patch, 3])?;
+        out.reshape(&[images, height / patch, width / patch, outputs])?;
+        self.conv_pixels(&input, &weights, &Convolution::new().stride(&[patch]), Epilogue::new().bias(&layer.bias), out)?;
+        out.reshape(&[out.len() / outputs, outputs])
+    }
+
+    fn gather(
+        &self,
+        rows: usize,
+        table: (&Matrix, &Tensor<u32>),
+        positions: Option<(&Matrix, &Tensor<u32>)>,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        out.reshape(&[rows, width(table.0)])?;
+        self.gather_rows(table, positions, out)
+    }
+
+    fn layer_norm(&self, x: &Matrix, norm: &Norm<Self>, out: &mut Matrix) -> Result<()> {
+        out.reshape(x.shape())?;
+        Gpu::layer_norm(self, x, &norm.gamma, &norm.beta, norm.epsilon, out)
+    }
+
+    fn linear(
+        &self,
+        x: &Matrix,
+        layer: &Linear<Self>,
+        activation: Activation,
+        residual: Option<&Matrix>,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        let epilogue = residual.into_iter().fold(Epilogue::new().activation(activation), Epilogue::residual);
+        self.apply(x, layer, epilogue, out)
+    }
+
+    fn centre(&self, stream: &mut Stream<Self>) -> Result<()> {
+        stream.squares.reshape(&squares_shape(rows(&stream.values), width(&stream.values)))?;
+        self.centre_rows(&mut stream.values, &mut stream.squares)
+    }
+
+    fn normed_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        activation: Activation,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        self.apply(&stream.values, layer, Epilogue::new().normed(&stream.squares, epsilon).activation(activation), out)
+    }
+
+    fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
+        self.apply(x, layer, Epilogue::new().accumulate().squares(&mut stream.squares), &mut stream.values)?;
+        if self.writes_squares(width(&stream.values)) { Ok(()) } else { self.centre(stream) }
+    }
+
+    fn attention(&self, qkv: &Matrix, sequences: &Sequences<Self>, heads: usize, causal: bool, out: &mut Matrix) -> Result<()> {
+        let attention = match *sequences {
+            Sequences::Equal(tokens) => Attention::new(heads, tokens),
+            Sequences::Ragged { starts, longest } => Attention::new(heads, longest).ragged(starts),
+        };
+        out.reshape(&[rows(qkv), width(qkv) / 3])?;
+        Gpu::attention(self, qkv, attention.causal(causal), out)
+    }
+
+    fn attention_pool(&self, x: &Matrix, tokens: usize, heads: usize, width: usize, out: &mut Matrix) -> Result<()> {
+        out.reshape(&[rows(x) / tokens, width])?;
+        Gpu::attention_pool(self, x, tokens, heads, out)
+    }
+
+    fn l2_normalize(&self, x: &Matrix, out: &mut Tensor<f32>) -> Result<()> {
+        out.reshape(x.shape())?;
+        Gpu::l2_normalize(self, x, out)
+    }
+
+    fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
+        let (a_rows, b_rows) = (a.len() / width, b.len() / width);
+        let mut out = self.zeros(&[a_rows, b_rows])?;
+        self.dot(&self.tensor(&[a_rows, width], a)?, &self.tensor(&[b_rows, width], b)?, &mut out)?;
+        out.to_vec()
+    }
+}

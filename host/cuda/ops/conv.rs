@@ -1,0 +1,248 @@
+//! Convolution of any rank.
+
+use super::product::{Checked, quickest};
+use crate::cuda::driver::tensor_map::{self, Corners};
+use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor, Value, f16};
+use crate::{Error, Result};
+use gpu::conv::{Axis, MAX_RANK, Windows};
+use gpu::divisor::Divisor;
+use gpu::element::Half;
+use gpu::matmul::wgmma::{self, Shape, Taps};
+use gpu::matmul::{Matrix, mma, register};
+use gpu::registers::Registers;
+
+/// How a convolution's window moves. Each list has a value for each spatial axis, or one for all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Convolution {
+    stride: Vec<usize>,
+    padding: Vec<usize>,
+    dilation: Vec<usize>,
+    groups: usize,
+}
+
+impl Default for Convolution {
+    fn default() -> Self {
+        Self { stride: vec![1], padding: vec![0], dilation: vec![1], groups: 1 }
+    }
+}
+
+impl Convolution {
+    /// Stride 1, no padding, no dilation, one group.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// From one window to the next.
+    pub fn stride(self, stride: &[usize]) -> Self {
+        Self { stride: stride.to_vec(), ..self }
+    }
+
+    /// Zeros at both ends of each axis.
+    pub fn padding(self, padding: &[usize]) -> Self {
+        Self { padding: padding.to_vec(), ..self }
+    }
+
+    /// From one of a window's taps to the next.
+    pub fn dilation(self, dilation: &[usize]) -> Self {
+        Self { dilation: dilation.to_vec(), ..self }
+    }
+
+    /// Splits the input and the output channels into this many separate convolutions.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// The shape of the output, for an input and weights of these shapes. See [`Gpu::conv`].
+    pub fn output_shape(&self, input: &[usize], weights: &[usize]) -> Result<Vec<usize>> {
+        let positions = self.axes(input, weights)?.into_iter().rev().map(|axis| axis.output.get() as usize);
+        Ok([input[0]].into_iter().chain(positions).chain([weights[0]]).collect())
+    }
+
+    /// Checks the shapes, and returns the spatial axes, innermost first.
+    fn axes(&self, input: &[usize], weights: &[usize]) -> Result<Vec<Axis>> {
+        let invalid = |cause: String| Error::Invalid(format!("conv: {cause}"));
+        let rank = input.len().saturating_sub(2);
+        if !(1..=MAX_RANK).contains(&rank) || weights.len() != input.len() {
+            return Err(invalid(format!(
+                "input {input:?} and weights {weights:?} need the same number of spatial axes, from 1 to {MAX_RANK}"
+            )));
+        }
+        let (channels, groups) = (input[rank + 1], self.groups);
+        if groups == 0 || weights[rank + 1].checked_mul(groups) != Some(channels) || !weights[0].is_multiple_of(groups) {
+            return Err(invalid(format!("weights {weights:?} do not fit {channels} channels in {groups} groups")));
+        }
+        let mut pitch = channels;
+        let axis = |axis: usize| {
+            let setting = |name: &str, values: &[usize], least: usize| match values {
+                _ if values.iter().any(|&value| value < least || value > i32::MAX as usize) => {
+                    Err(invalid(format!("{name} {values:?} is out of range")))
+                }
+                [all] => Ok(*all),
+                _ if values.len() == rank => Ok(values[axis]),
+                _ => Err(invalid(format!("{name} {values:?} does not fit {rank} spatial axes"))),
+            };
+            let (stride, dilation) = (setting("stride", &self.stride, 1)?, setting("dilation", &self.dilation, 1)?);
+            let (padding, size, taps) = (setting("padding", &self.padding, 0)?, input[axis + 1], weights[axis + 1]);
+            let (padded, window) = (size.saturating_add(2 * padding), taps.saturating_sub(1).saturating_mul(dilation));
+            if padded > i32::MAX as usize {
+                return Err(invalid(format!("axis {axis}, padded to {padded}, is past the index range")));
+            }
+            if taps == 0 || window >= padded {
+                return Err(invalid(format!(
+                    "on axis {axis}, a window of {taps} taps at dilation {dilation} does not fit the padded input of {padded}"
+                )));
+            }
+            let axis = Axis {
+                input: size as u32,
+                output: Divisor::new(((padded - window - 1) / stride + 1) as u32),
+                taps: Divisor::new(taps as u32),
+                stride: stride as u32,
+                padding: padding as u32,
+                dilation: dilation as u32,
+                pitch: pitch as u32,
+            };
+            pitch = pitch.saturating_mul(size);
+            Ok(axis)
+        };
+        (0..rank).rev().map(axis).collect()
+    }
+}
+
+/// A convolution whose shapes have been checked, for kernels of up to `AXES` axes.
+type CheckedConv<I, T, const AXES: usize> = Checked<Windows<<I as Value>::Device, AXES>, <T as Value>::Device>;
+
+impl Gpu {
+    /// `out = epilogue(convolution of input with weights)`, over 1 to 6 spatial axes, channels last.
+    ///
+    /// | Tensor | Shape |
+    /// | --- | --- |
+    /// | `input` | `[images, positions.., channels]` |
+    /// | `weights` | `[output channels, taps.., channels / groups]` |
+    /// | `out` | `[images, output positions.., output channels]`: see [`Convolution::output_shape`] |
+    ///
+    /// As in PyTorch, the window is not flipped. f16 runs on tensor cores unless the kernel set is
+    /// `basic`, and is quickest when each group's channels are a multiple of 8.
+    pub fn conv<T: Float>(
+        &self,
+        input: &Tensor<T>,
+        weights: &Tensor<T>,
+        convolution: &Convolution,
+        epilogue: Epilogue<T>,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
+        let tensor_cores = self.kernels() != KernelSet::Basic;
+        if input.shape().len() > 4 {
+            let conv = self.check_conv::<T, T, MAX_RANK>(input, weights, convolution, epilogue, out)?;
+            return match conv.typed().filter(|_| tensor_cores) {
+                Some(half) => half.launch(self, mma::conv_nd_mma(), mma::TILE, mma::SHARED_BYTES),
+                None => conv.launch(self, register::conv_nd_register(), register::TILE, 0),
+            };
+        }
+        let conv = self.check_conv::<T, T, 2>(input, weights, convolution, epilogue, out)?;
+        match conv.typed().filter(|_| tensor_cores) {
+            Some(half) => match corners(half).filter(|_| self.kernels() == KernelSet::Hopper) {
+                Some(corners) => self.launch_wgmma_conv(half, input.shape()[0], &corners),
+                None => half.launch(self, mma::conv_mma(), mma::TILE, mma::SHARED_BYTES),
+            },
+            None => conv.launch(self, register::conv_register(), register::TILE, 0),
+        }
+    }
+
+    /// [`Gpu::conv`] over one or two axes of pixels, where a byte `p` stands for `(p - 128) / 128`.
+    pub fn conv_pixels(
+        &self,
+        input: &Tensor<u8>,
+        weights: &Tensor<f16>,
+        convolution: &Convolution,
+        epilogue: Epilogue<f16>,
+        out: &mut Tensor<f16>,
+    ) -> Result<()> {
+        let conv = self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?;
+        match self.kernels() {
+            KernelSet::Basic => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
+            _ => conv.launch(self, mma::conv_pixels_mma(), mma::TILE, mma::SHARED_BYTES),
+        }
+    }
+
+    fn check_conv<I: Value, T: Float, const AXES: usize>(
+        &self,
+        input: &Tensor<I>,
+        weights: &Tensor<T>,
+        convolution: &Convolution,
+        epilogue: Epilogue<T>,
+        out: &Tensor<T>,
+    ) -> Result<CheckedConv<I, T, AXES>> {
+        let weight_shape = weights.shape();
+        out.expect_shape("conv: out", &convolution.output_shape(input.shape(), weight_shape)?)?;
+        let axes = convolution.axes(input.shape(), weight_shape)?;
+        if axes.len() > AXES {
+            return Err(Error::Invalid(format!("conv: this input takes at most {AXES} spatial axes")));
+        }
+        let depth: usize = weight_shape[1..].iter().product();
+        let epilogue = epilogue.bind(self, "conv", depth, out)?;
+        let one = Divisor::new(1);
+        let unused = Axis { input: 1, output: one, taps: one, stride: 1, padding: 0, dilation: 1, pitch: 0 };
+        let windows = Windows {
+            input: self.view(input)?,
+            axes: Registers(std::array::from_fn(|axis| axes.get(axis).copied().unwrap_or(unused))),
+            channels: Divisor::new(weight_shape[axes.len() + 1] as u32),
+            image_pitch: input.shape()[1..].iter().product::<usize>() as u32,
+            rows: epilogue.rows,
+            columns: depth as u32,
+            run: 1,
+        };
+        Ok(Checked {
+            a: with_longest_runs(windows, convolution.groups),
+            b: Matrix { data: self.view(weights)?, rows: epilogue.columns, columns: depth as u32 },
+            epilogue,
+            groups: convolution.groups as u32,
+            a_bytes: input.bytes(),
+        })
+    }
+
+    fn launch_wgmma_conv(&self, conv: &CheckedConv<f16, f16, 2>, images: usize, corners: &Corners) -> Result<()> {
+        let kernels = [
+            (Shape::LARGE, wgmma::conv_wgmma_128x256()),
+            (Shape::SQUARE, wgmma::conv_wgmma_128x128()),
+            (Shape::TALL, wgmma::conv_wgmma_256x64()),
+        ];
+        let (shape, kernel) = quickest(kernels, conv.a.rows, conv.b.rows, self.info().multiprocessors);
+        let (Registers([x, y]), channels) = (conv.a.axes, conv.a.channels.get());
+        let map = tensor_map::windows(conv.a.input, [images as u32, y.input, x.input, channels], corners, shape.rows)?;
+        let steps_a_tap = channels.div_ceil(wgmma::STEP);
+        let taps = Taps { map, x, y, channels, steps_a_tap: Divisor::new(steps_a_tap) };
+        conv.launch_wgmma(self, kernel, shape, taps, x.taps.get() * y.taps.get() * steps_a_tap)
+    }
+}
+
+/// Finds how many entries a kernel can load at once.
+///
+/// With few channels, such as RGB, that would be one. But a window's innermost taps often lie back to
+/// back, and then they may as well be called more channels of a single tap.
+fn with_longest_runs<T, const AXES: usize>(mut windows: Windows<T, AXES>, groups: usize) -> Windows<T, AXES> {
+    let inner = &mut windows.axes[0];
+    if !windows.channels.get().is_multiple_of(8) && groups == 1 && inner.dilation == 1 && inner.padding == 0 {
+        windows.channels = Divisor::new(windows.channels.get() * inner.taps.get());
+        inner.taps = Divisor::new(1);
+    }
+    let steps = windows.axes.0.iter().flat_map(|axis| {
+        let tap = if axis.taps.get() > 1 { axis.dilation } else { 0 };
+        [axis.stride, axis.padding, tap].map(|positions| positions.wrapping_mul(axis.pitch))
+    });
+    let offsets = steps.fold(windows.channels.get() | windows.image_pitch, |all, step| all | step);
+    windows.run = [8, 2].into_iter().find(|&run| offsets.is_multiple_of(run)).unwrap_or(1);
+    windows
+}
+
+/// The windows' corners, if TMA's im2col mode can walk them and wgmma is worth its 64-channel steps.
+fn corners(conv: &CheckedConv<f16, f16, 2>) -> Option<Corners> {
+    let (Registers(axes), channels) = (conv.a.axes, conv.a.channels.get());
+    let reach = |axis: Axis| (axis.taps.get() - 1) * axis.dilation;
+    let in_range = |axis: Axis| axis.input > 0 && axis.stride <= 8 && axis.padding < 128 && reach(axis) < 128;
+    let plain = channels == axes[0].pitch && channels >= 32 && channels.is_multiple_of(8);
+    (conv.suits_wgmma() && plain && axes.into_iter().all(in_range)).then(|| Corners {
+        first: axes.map(|axis| -(axis.padding as i32)),
+        last: axes.map(|axis| axis.padding as i32 - reach(axis) as i32),
+        stride: axes.map(|axis| axis.stride),
+    })
+}

@@ -1,0 +1,103 @@
+//! What a matmul or a convolution does with its sums.
+
+use crate::cuda::{Float, Gpu, Tensor};
+use crate::{Activation, Result};
+use gpu::epilogue::{RowNorm, Squares};
+
+/// The steps fused into a matmul or a convolution: `activation(sum + bias) + residual`.
+///
+/// They happen before the result leaves the multiprocessor, so they cost no pass over memory.
+#[derive(Debug)]
+pub struct Epilogue<'a, T: Float> {
+    bias: Option<&'a Tensor<f32>>,
+    activation: Activation,
+    residual: Option<&'a Tensor<T>>,
+    accumulate: bool,
+    norm: Option<(&'a Tensor<f32>, f32)>,
+    squares: Option<&'a mut Tensor<f32>>,
+}
+
+impl<T: Float> Default for Epilogue<'_, T> {
+    fn default() -> Self {
+        let activation = Activation::Identity;
+        Self { bias: None, activation, residual: None, accumulate: false, norm: None, squares: None }
+    }
+}
+
+impl<'a, T: Float> Epilogue<'a, T> {
+    /// No steps: the sums as they are.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds one value to each output column, or channel.
+    pub fn bias(self, bias: &'a Tensor<f32>) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Applies a function after the bias.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Adds a tensor of the output's shape after the activation.
+    pub fn residual(self, residual: &'a Tensor<T>) -> Self {
+        Self { residual: Some(residual), accumulate: false, ..self }
+    }
+
+    /// Takes what the output holds as the residual.
+    pub fn accumulate(self) -> Self {
+        Self { residual: None, accumulate: true, ..self }
+    }
+
+    /// Scales each row of `a` by `1 / sqrt(mean(x²) + epsilon)`, from its sums of squares.
+    #[doc(hidden)]
+    pub fn normed(self, squares: &'a Tensor<f32>, epsilon: f32) -> Self {
+        Self { norm: Some((squares, epsilon)), ..self }
+    }
+
+    /// Leaves the output's sums of squares here, if the rung can: see [`Gpu::writes_squares`].
+    #[doc(hidden)]
+    pub fn squares(self, squares: &'a mut Tensor<f32>) -> Self {
+        Self { squares: Some(squares), ..self }
+    }
+
+    /// The kernels' form, for an `out` of the right shape and sums over `depth` products.
+    pub(super) fn bind(
+        &self,
+        gpu: &Gpu,
+        operation: &str,
+        depth: usize,
+        out: &Tensor<T>,
+    ) -> Result<gpu::epilogue::Epilogue<T::Device>> {
+        let (&columns, leading) = out.shape().split_last().expect("the launcher checked the output's shape");
+        let rows = leading.iter().product();
+        let squares_of = |tensor: &Tensor<f32>, width: usize| {
+            let parts = Squares::parts_for(width as u32);
+            tensor.expect_shape(format_args!("{operation}: the sums of squares"), &[rows, parts as usize])?;
+            Ok::<_, crate::Error>(Squares { sums: gpu.view(tensor)?, parts })
+        };
+        if let Some(bias) = self.bias {
+            bias.expect_shape(format_args!("{operation}: the bias"), &[columns])?;
+        }
+        if let Some(residual) = self.residual {
+            residual.expect_shape(format_args!("{operation}: the residual"), out.shape())?;
+        }
+        let norm = match self.norm {
+            Some((squares, epsilon)) => {
+                RowNorm { squares: squares_of(squares, depth)?, per_element: 1.0 / depth as f32, epsilon }
+            }
+            None => RowNorm::NONE,
+        };
+        Ok(gpu::epilogue::Epilogue {
+            out: gpu.view(out)?,
+            rows: rows as u32,
+            columns: columns as u32,
+            norm,
+            bias: gpu.optional_view(self.bias)?,
+            activation: self.activation,
+            residual: gpu.optional_view(if self.accumulate { Some(out) } else { self.residual })?,
+            squares: self.squares.as_deref().map_or(Ok(Squares::NONE), |squares| squares_of(squares, columns))?,
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Matrix multiplication.
+
+use super::product::{Checked, quickest};
+use crate::cuda::driver::tensor_map;
+use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor};
+use crate::{Error, Result};
+use gpu::element::Half;
+use gpu::matmul::wgmma::{self, Shape};
+use gpu::matmul::{Matrix, mma, naive, register, tiled};
+
+/// A rung of the matmul ladder. Unstable.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatmulRung {
+    Naive,
+    Tiled,
+    Register,
+    /// f16 only.
+    Mma,
+    /// f16 only, with N and K multiples of 8. With no shape, the quickest one.
+    Wgmma(Option<Shape>),
+}
+
+impl Gpu {
+    /// `out = epilogue(a · bᵀ)`, for `a` of shape `[M, K]`, `b` of `[N, K]` and `out` of `[M, N]`.
+    ///
+    /// `b` is laid out as a linear layer's weights are. f16 runs on tensor cores unless the kernel set
+    /// is `basic`, and is quickest when N and K are multiples of 8.
+    pub fn matmul<T: Float>(&self, a: &Tensor<T>, b: &Tensor<T>, epilogue: Epilogue<T>, out: &mut Tensor<T>) -> Result<()> {
+        let product = self.check_matmul(a, b, epilogue, out)?;
+        let rung = match (product.typed::<Matrix<Half>>(), self.kernels()) {
+            (Some(half), KernelSet::Hopper) if half.suits_wgmma() => MatmulRung::Wgmma(None),
+            (Some(_), KernelSet::Hopper | KernelSet::Ampere) => MatmulRung::Mma,
+            _ => MatmulRung::Register,
+        };
+        self.launch_matmul::<T>(rung, &product)
+    }
+
+    /// [`Gpu::matmul`] on one rung.
+    #[doc(hidden)]
+    pub fn matmul_on<T: Float>(
+        &self,
+        rung: MatmulRung,
+        a: &Tensor<T>,
+        b: &Tensor<T>,
+        epilogue: Epilogue<T>,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
+        self.launch_matmul::<T>(rung, &self.check_matmul(a, b, epilogue, out)?)
+    }
+
+    /// Whether an f16 [`Gpu::matmul`] with so many output columns leaves their sums of squares.
+    #[doc(hidden)]
+    pub fn writes_squares(&self, columns: usize) -> bool {
+        self.kernels() != KernelSet::Basic && columns.is_multiple_of(8)
+    }
+
+    fn check_matmul<T: Float>(
+        &self,
+        a: &Tensor<T>,
+        b: &Tensor<T>,
+        epilogue: Epilogue<T>,
+        out: &Tensor<T>,
+    ) -> Result<Checked<Matrix<T::Device>, T::Device>> {
+        let ([m, k], [n, _]) = (a.sizes("matmul: a")?, b.sizes("matmul: b")?);
+        b.expect_shape("matmul: b", &[n, k])?;
+        out.expect_shape("matmul: out", &[m, n])?;
+        Ok(Checked {
+            a: Matrix { data: self.view(a)?, rows: m as u32, columns: k as u32 },
+            b: Matrix { data: self.view(b)?, rows: n as u32, columns: k as u32 },
+            epilogue: epilogue.bind(self, "matmul", k, out)?,
+            groups: 1,
+            a_bytes: a.bytes(),
+        })
+    }
+
+    fn launch_matmul<T: Float>(&self, rung: MatmulRung, product: &Checked<Matrix<T::Device>, T::Device>) -> Result<()> {
+        match (rung, product.typed()) {
+            (MatmulRung::Naive, _) => product.launch(self, naive::matmul_naive(), naive::TILE, 0),
+            (MatmulRung::Tiled, _) => product.launch(self, tiled::matmul_tiled(), tiled::TILE, 0),
+            (MatmulRung::Register, _) => product.launch(self, register::matmul_register(), register::TILE, 0),
+            (MatmulRung::Mma, Some(half)) if self.kernels() >= KernelSet::Ampere => {
+                half.launch(self, mma::matmul_mma(), mma::TILE, mma::SHARED_BYTES)
+            }
+            (MatmulRung::Wgmma(shape), Some(half)) if self.kernels() == KernelSet::Hopper && half.suits_wgmma() => {
+                self.launch_wgmma_matmul(shape, half)
+            }
+            _ => Err(Error::Invalid(format!("matmul: {rung:?} does not take this type, shape or kernel set"))),
+        }
+    }
+
+    fn launch_wgmma_matmul(&self, wanted: Option<Shape>, product: &Checked<Matrix<Half>, Half>) -> Result<()> {
+        let mut kernels = vec![
+            (Shape::LARGE, wgmma::matmul_wgmma_128x256()),
+            (Shape::WIDE, wgmma::matmul_wgmma_128x192()),
+            (Shape::SQUARE, wgmma::matmul_wgmma_128x128()),
+            (Shape::SMALL, wgmma::matmul_wgmma_64x128()),
+            (Shape::TINY, wgmma::matmul_wgmma_64x64()),
+        ];
+        kernels.retain(|&(shape, _)| wanted.is_none_or(|wanted| wanted == shape));
+        if kernels.is_empty() {
+            return Err(Error::Invalid(format!("matmul: there is no kernel for {wanted:?}")));
+        }
+        let (shape, kernel) = quickest(kernels, product.a.rows, product.b.rows, self.info().multiprocessors);
+        let a = tensor_map::matrix(product.a, shape.rows)?;
+        product.launch_wgmma(self, kernel, shape, a, product.a.columns.div_ceil(wgmma::STEP))
+    }
+}

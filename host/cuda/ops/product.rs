@@ -1,0 +1,115 @@
+//! What matmul and convolution share: launching a rung over an output's tiles.
+
+use crate::cuda::driver::tensor_map;
+use crate::cuda::{Gpu, Grid, Work};
+use crate::Result;
+use gpu::element::Half;
+use gpu::epilogue::Epilogue;
+use gpu::kernel::Kernel;
+use gpu::matmul::wgmma::{Pipeline, Schedule, Shape};
+use gpu::matmul::{Matrix, Product, Tiling};
+use std::any::Any;
+
+/// A product whose shapes have been checked against each other.
+pub struct Checked<A, T> {
+    pub a: A,
+    pub b: Matrix<T>,
+    pub epilogue: Epilogue<T>,
+    pub groups: u32,
+    /// The size of the tensor behind `a`.
+    pub a_bytes: usize,
+}
+
+impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
+    /// Itself, if it has these types. That is how generic code finds the f16 kernels.
+    pub fn typed<B: 'static>(&self) -> Option<&Checked<B, Half>> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    fn work(&self) -> Work {
+        let shape @ [m, n, k] = [self.epilogue.rows, self.b.rows, self.b.columns].map(|size| size as usize);
+        let outputs = if self.epilogue.residual.is_some() { 2 } else { 1 };
+        let bytes = self.a_bytes + (n * k + outputs * m * n) * size_of::<T>();
+        Work { flops: 2.0 * (m * n) as f64 * k as f64, bytes: bytes as f64, shape }
+    }
+
+    /// Launches a rung that gives each block one tile.
+    pub fn launch(&self, gpu: &Gpu, kernel: Kernel<Product<A, T>>, tile: [u32; 2], shared_bytes: u32) -> Result<()> {
+        if self.epilogue.rows == 0 || self.epilogue.columns == 0 {
+            return Ok(());
+        }
+        let tiling = Tiling::new(tile, self.groups, self.epilogue.columns / self.groups);
+        let grid = Grid::new(tiling.blocks(self.epilogue.rows), kernel.threads).shared(shared_bytes);
+        let product = Product { a: self.a, b: self.b, epilogue: self.epilogue, tiling };
+        // SAFETY: the shapes agree, and the kernels hold every access against them.
+        unsafe { gpu.launch(kernel, grid.doing(self.work()), &product) }
+    }
+}
+
+impl<A: Copy + 'static> Checked<A, Half> {
+    /// Whether TMA can read `b`, and the epilogue write whole octets.
+    pub fn suits_wgmma(&self) -> bool {
+        let Matrix { rows, columns, .. } = self.b;
+        self.groups == 1 && self.epilogue.rows > 0 && [rows, columns].iter().all(|&size| size > 0 && size % 8 == 0)
+    }
+
+    /// Launches the wgmma rung, where `source` is `a` as TMA reads it in `steps` steps.
+    pub fn launch_wgmma<S>(&self, gpu: &Gpu, kernel: Kernel<Pipeline<S>>, shape: Shape, source: S, steps: u32) -> Result<()> {
+        let b = tensor_map::matrix(self.b, shape.columns / shape.cluster)?;
+        let schedule = Schedule::new(shape, self.epilogue.rows, self.epilogue.columns);
+        let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
+        let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
+        let pipeline = Pipeline { a: source, b, epilogue: self.epilogue, schedule, steps };
+        // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
+        unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
+    }
+}
+
+/// Of `choices`, the first whose tile shape finishes a `rows` by `columns` output soonest.
+///
+/// Tiles run in waves of one for each multiprocessor. Large ones are quickest for their size, but may
+/// leave much of the last wave idle.
+pub fn quickest<K>(choices: impl IntoIterator<Item = (Shape, K)>, rows: u32, columns: u32, multiprocessors: u32) -> (Shape, K) {
+    let cycles = |shape: Shape| {
+        let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
+        u64::from(waves) * u64::from(step_cycles(shape))
+    };
+    choices.into_iter().min_by_key(|&(shape, _)| cycles(shape)).expect("there is a choice")
+}
+
+/// About how long one step of a tile takes: the tensor cores' time and a part of its loads', or all of
+/// its loads' if that is longer.
+fn step_cycles(shape: Shape) -> u32 {
+    const PRODUCTS_A_CYCLE: u32 = 2048;
+    const BYTES_A_CYCLE: u32 = 56;
+    let multiply = shape.rows * shape.columns * 64 / PRODUCTS_A_CYCLE;
+    let load = (shape.rows + shape.columns / shape.cluster) * 128 / BYTES_A_CYCLE;
+    load.max(multiply + load / 3)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choose(rows: u32, columns: u32) -> Shape {
+        let shapes = [Shape::LARGE, Shape::WIDE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
+        quickest(shapes.map(|shape| (shape, ())), rows, columns, 132).0
+    }
+
+    #[test]
+    fn a_large_output_gets_the_largest_tile() {
+        assert_eq!(choose(50176, 3072), Shape::LARGE);
+        assert_eq!(choose(8192, 8192), Shape::LARGE);
+    }
+
+    #[test]
+    fn a_small_output_is_spread_over_the_gpu() {
+        assert_eq!(choose(50, 768), Shape::TINY);
+        assert_eq!(choose(196, 3072), Shape::SMALL);
+    }
+
+    #[test]
+    fn a_tile_that_fills_the_wave_beats_a_larger_one() {
+        assert_eq!(choose(132 * 128, 192), Shape::WIDE);
+    }
+}
