@@ -29,17 +29,36 @@ pub enum Activation {
     Swish,
 }
 
+/// One f32, or [`Registers`] of them at any depth.
+pub trait Values {
+    /// Replaces each `x` by `function(x)`.
+    fn apply(&mut self, function: impl Fn(f32) -> f32 + Copy);
+}
+
+impl Values for f32 {
+    #[inline(always)]
+    fn apply(&mut self, function: impl Fn(f32) -> f32 + Copy) {
+        *self = function(*self);
+    }
+}
+
+impl<V: Values, const N: usize> Values for Registers<V, N> {
+    #[inline(always)]
+    fn apply(&mut self, function: impl Fn(f32) -> f32 + Copy) {
+        unroll!(for i in 0..N as u32 {
+            self[i].apply(function);
+        });
+    }
+}
+
 /// Applies `activation` to each value, as precisely as a `T` can hold it.
 ///
 /// All threads take the same branch, so one kernel serves every activation at next to no cost.
 #[inline(always)]
-pub fn activate<T: Float, const N: usize>(activation: Activation, values: &mut Registers<f32, N>) {
+pub fn activate<T: Float, V: Values>(activation: Activation, values: &mut V) {
     macro_rules! each {
         (|$x:ident| $result:expr) => {
-            unroll!(for i in 0..N as u32 {
-                let $x = values[i];
-                values[i] = $result;
-            })
+            values.apply(#[inline(always)] |$x| $result)
         };
     }
     match activation {

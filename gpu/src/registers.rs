@@ -63,6 +63,16 @@ impl<T: Copy, const N: usize> Registers<T, N> {
         // SAFETY: every element was written.
         unsafe { all.assume_init() }
     }
+
+    /// `function` of each element.
+    #[inline(always)]
+    pub fn map<U: Copy>(self, function: impl Fn(T) -> U) -> Registers<U, N> {
+        let mut results = Registers::splat(function(self[0]));
+        unroll!(for i in 0..N as u32 - 1 {
+            results[i + 1] = function(self[i + 1]);
+        });
+        results
+    }
 }
 
 impl<T, const N: usize> Index<u32> for Registers<T, N> {

@@ -35,25 +35,30 @@ pub struct Squares {
 impl Squares {
     /// The columns that one part covers.
     pub const SPAN: u32 = 64;
+    /// The widest row whose parts tiles can write. A wider one has its whole sum in part 0.
+    pub const MAX_WIDTH: u32 = 2048;
     /// No sums.
     pub const NONE: Self = Self { sums: Global::NONE, parts: 0 };
 
     /// The parts that rows of `width` values need.
     pub const fn parts_for(width: u32) -> u32 {
+        let width = if width < Self::MAX_WIDTH { width } else { Self::MAX_WIDTH };
         (width + 4 * Self::SPAN - 1) / (4 * Self::SPAN) * 4
     }
 
-    /// The share of each row's sum that falls to thread `member` of `team`.
+    /// The share of each row's sum that falls to thread `member` of a team.
     #[inline(always)]
-    fn shares<const N: usize>(self, rows: Registers<u32, N>, member: u32, team: u32) -> Registers<f32, N> {
-        let (mut sums, mut part) = (Registers::splat(0.0), 4 * member);
-        while part < self.parts {
-            unroll!(for i in 0..N as u32 {
-                let four: Vec4 = self.sums.load(rows[i] * self.parts + part);
-                sums[i] += (four.x + four.y) + (four.z + four.w);
-            });
-            part += 4 * team;
-        }
+    fn shares<const N: usize, const TEAM: u32>(self, rows: Registers<u32, N>, member: u32) -> Registers<f32, N> {
+        let mut sums = Registers::splat(0.0);
+        unroll!(for turn in 0..Self::MAX_WIDTH / Self::SPAN / 4 / TEAM {
+            let part = 4 * (turn * TEAM + member);
+            if part < self.parts {
+                unroll!(for i in 0..N as u32 {
+                    let four: Vec4 = self.sums.load(rows[i] * self.parts + part);
+                    sums[i] += (four.x + four.y) + (four.z + four.w);
+                });
+            }
+        });
         sums
     }
 }
@@ -110,7 +115,7 @@ impl<T: Float> Epilogue<T> {
     /// The scale of `row`, which is inside the output.
     #[inline(always)]
     pub fn row_scale(&self, row: u32) -> f32 {
-        self.norm.scale(self.norm.squares.shares(Registers([row]), 0, 1)[0])
+        self.norm.scale(self.norm.squares.shares::<1, 1>(Registers([row]), 0)[0])
     }
 
     /// The bias of `column`, which is inside the output.
@@ -131,21 +136,20 @@ impl<T: Float> Epilogue<T> {
 
     /// Activates and writes one value that has its scale and bias.
     #[inline(always)]
-    pub fn finish(&self, row: u32, column: u32, value: f32) {
+    pub fn finish(&self, row: u32, column: u32, mut value: f32) {
         let at = row * self.columns + column;
-        let mut value = Registers([value]);
-        activate::<T, 1>(self.activation, &mut value);
+        activate::<T, _>(self.activation, &mut value);
         if self.residual.is_some() {
-            value[0] += self.residual.get(at).to_f32();
+            value += self.residual.get(at).to_f32();
         }
-        self.out.set(at, T::from_f32(value[0]));
+        self.out.set(at, T::from_f32(value));
     }
 
     /// Like [`Epilogue::finish`] for eight values, where `column` and `columns` are multiples of 8.
     #[inline(always)]
     pub fn finish_octet(&self, row: u32, column: u32, mut values: Octet) -> Octet {
         let at = row * self.columns + column;
-        activate::<T, 8>(self.activation, &mut values);
+        activate::<T, _>(self.activation, &mut values);
         if self.residual.is_some() {
             let residual = T::load_octet(self.residual, at);
             unroll!(for i in 0..8 {

@@ -66,7 +66,7 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
     pub fn row_scales(self, first: u32) -> [f32; 2] {
         let Epilogue { norm, rows, .. } = self.epilogue;
         let row = |half: u32| (first + half + lane() / 4).min(rows - 1);
-        let Registers([top, bottom]) = norm.squares.shares(Registers([row(0), row(8)]), lane() % 4, 4);
+        let Registers([top, bottom]) = norm.squares.shares::<2, 4>(Registers([row(0), row(8)]), lane() % 4);
         [norm.scale(sum_of_lanes::<4>(top)), norm.scale(sum_of_lanes::<4>(bottom))]
     }
 
@@ -110,26 +110,34 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
                 residuals[pass] = residual.load(index(pass));
             }
         });
+        let mut packets = Registers::<Packet, PASSES>::splat(Packet::ZERO);
         unroll!(for pass in 0..PASSES as u32 {
-            let mut packet: Packet = self.chunks.load((y + 4 * pass) * PITCH + x);
-            if activation != Activation::Identity {
-                let mut values = packet.widen();
-                activate::<Half, 8>(activation, &mut values);
-                packet = Packet::narrow(values);
-            }
-            if residual.is_some() {
-                packet = packet.plus(residuals[pass]);
-            }
+            packets[pass] = self.chunks.load((y + 4 * pass) * PITCH + x);
+        });
+        if activation != Activation::Identity {
+            let mut values = packets.map(Packet::widen);
+            activate::<Half, _>(activation, &mut values);
+            packets = values.map(Packet::narrow);
+        }
+        if residual.is_some() {
+            unroll!(for pass in 0..PASSES as u32 {
+                packets[pass] = packets[pass].plus(residuals[pass]);
+            });
+        }
+        unroll!(for pass in 0..PASSES as u32 {
             if inside(pass) {
-                out.store(index(pass), packet);
+                out.store(index(pass), packets[pass]);
             }
-            if squares.parts > 0 {
-                let sum = sum_of_lanes::<8>(if column < end { packet.sum_of_squares() } else { 0.0 });
+        });
+        if squares.parts > 0 {
+            unroll!(for pass in 0..PASSES as u32 {
+                let own = packets[pass].sum_of_squares();
+                let sum = sum_of_lanes::<8>(if column < end { own } else { 0.0 });
                 if inside(pass) & (x == 0) {
                     squares.sums.set((row + 4 * pass) * squares.parts + column / Squares::SPAN, sum);
                 }
-            }
-        });
+            });
+        }
     }
 
     /// Writes out all the chunks value by value, for widths that are no multiple of 8.

@@ -5,6 +5,7 @@ use crate::cuda::driver::tensor_map;
 use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor};
 use crate::{Error, Result};
 use gpu::element::Half;
+use gpu::epilogue::Squares;
 use gpu::matmul::wgmma::{self, Shape};
 use gpu::matmul::{Matrix, mma, naive, register, tiled};
 
@@ -52,7 +53,7 @@ impl Gpu {
     /// Whether an f16 [`Gpu::matmul`] with so many output columns leaves their sums of squares.
     #[doc(hidden)]
     pub fn writes_squares(&self, columns: usize) -> bool {
-        self.kernels() != KernelSet::Basic && columns.is_multiple_of(8)
+        self.kernels() != KernelSet::Basic && columns.is_multiple_of(8) && columns <= Squares::MAX_WIDTH as usize
     }
 
     fn check_matmul<T: Float>(

@@ -59,7 +59,9 @@ impl<A: Copy + 'static> Checked<A, Half> {
         let schedule = Schedule::new(shape, self.epilogue.rows, self.epilogue.columns);
         let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
         let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
-        let pipeline = Pipeline { a: source, b, epilogue: self.epilogue, schedule, steps };
+        let Epilogue { residual: data, rows, columns, .. } = self.epilogue;
+        let residual = if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
+        let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
     }

@@ -22,8 +22,6 @@ pub use barrier::Barrier;
 pub use tma::TensorMap;
 pub use wgmma::*;
 
-use crate::view::Global;
-
 /// The threads in a warpgroup: four warps, the first of which has an index divisible by four.
 pub const WARPGROUP: u32 = 128;
 
@@ -43,12 +41,6 @@ pub fn wait_for_previous_kernel() {
 #[inline(always)]
 pub fn publish_shared() {
     ptx!("fence.proxy.async.shared::cta;");
-}
-
-/// Starts fetching the 128-byte line at the start of `view` into L2.
-#[inline(always)]
-pub fn prefetch<T: Copy>(view: Global<T>) {
-    ptx!("prefetch.global.L2 [{}];", in(reg64) view.pointer::<T>(0));
 }
 
 /// Shrinks each thread of this warpgroup to `COUNT` registers.

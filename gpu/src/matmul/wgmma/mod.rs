@@ -18,7 +18,7 @@ pub use schedule::Schedule;
 pub use source::{Source, Taps};
 
 use crate::arch::hopper::{self, Descriptor, Multiply, Sums, TensorMap, WARPGROUP};
-use crate::arch::{block_index, lane, shuffle, thread_index, warp, WARP};
+use crate::arch::{block_index, shuffle, thread_index, warp, WARP};
 use crate::element::Half;
 use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, CHUNK_COLUMNS, CHUNK_FRAGMENTS};
 use crate::epilogue::Epilogue;
@@ -78,6 +78,8 @@ pub struct Pipeline<A> {
     pub b: TensorMap,
     /// `[M, K]`, in boxes of `rows` rows.
     pub a: A,
+    /// The residual, in boxes of a tile's rows. Unused if there is none.
+    pub residual: TensorMap,
     /// `[M, N]`
     pub epilogue: Epilogue<Half>,
     /// Which block takes which tiles.
@@ -101,6 +103,12 @@ fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
                 p.b.multicast(ring.b().at(rank * share * STEP), column + rank * share, depth, full, everyone);
             }
             ring.advance();
+        }
+        // The consumers will want this tile's residual in a few steps from now.
+        if p.epilogue.residual.is_some() {
+            for chunk in 0..shape.columns / CHUNK_COLUMNS {
+                p.residual.prefetch(row, column + chunk * CHUNK_COLUMNS);
+            }
         }
     }
 }
@@ -135,19 +143,6 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
     }
 }
 
-/// Asks L2 for the residual of a warp's rows, which is then a whole tile's time ahead of its use.
-#[inline(always)]
-fn prefetch_residual(epilogue: &Epilogue<Half>, row: u32, column: u32, chunks: u32) {
-    let row = row + lane() % 16;
-    unroll!(for pair in 0..2 {
-        let chunk = 2 * pair + lane() / 16;
-        let column = column + chunk * CHUNK_COLUMNS;
-        if epilogue.residual.is_some() & (chunk < chunks) & (row < epilogue.rows) & (column < epilogue.columns) {
-            hopper::prefetch(epilogue.residual.at(row * epilogue.columns + column));
-        }
-    });
-}
-
 #[inline(always)]
 fn consume<A, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, warp: u32, own: Shared<Half>)
 where
@@ -175,7 +170,6 @@ where
             let mut keep = results.pieces_left;
             if step == 0 {
                 scales = out.prepare::<FRAGMENTS>(row, column);
-                prefetch_residual(&p.epilogue, row, column, Results::<FRAGMENTS>::CHUNKS);
             } else {
                 ring.release_previous();
                 keep = keep.saturating_sub(1);
