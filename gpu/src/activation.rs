@@ -58,7 +58,10 @@ impl<V: Values, const N: usize> Values for Registers<V, N> {
 pub fn activate<T: Float, V: Values>(activation: Activation, values: &mut V) {
     macro_rules! each {
         (|$x:ident| $result:expr) => {
-            values.apply(#[inline(always)] |$x| $result)
+            values.apply(
+                #[inline(always)]
+                |$x| $result,
+            )
         };
     }
     match activation {
@@ -93,7 +96,8 @@ fn gate<T: Float>(x: f32, y: f32) -> f32 {
 #[inline(always)]
 fn normal_cdf(x: f32) -> f32 {
     let t = reciprocal(1.0 + 0.327_591_1 * FRAC_1_SQRT_2 * x.max(-x));
-    let series = t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
+    let series =
+        t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
     let tail = series * exp2(-0.5 * LOG2_E * x * x - 1.0);
     if x < 0.0 {
         tail

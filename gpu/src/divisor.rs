@@ -44,7 +44,9 @@ mod tests {
         const LARGEST: u32 = (1 << 31) - 1;
         for value in (1..2000).chain([65535, 65537, 1 << 30, (1 << 30) + 1, LARGEST, 1 << 31]) {
             let last_multiple = LARGEST / value * value;
-            for n in [0, 1, value - 1, value.min(LARGEST), last_multiple.saturating_sub(1), last_multiple, LARGEST] {
+            for n in
+                [0, 1, value - 1, value.min(LARGEST), last_multiple.saturating_sub(1), last_multiple, LARGEST]
+            {
                 assert_eq!(Divisor::new(value).div_rem(n), (n / value, n % value), "{n} / {value}");
             }
         }

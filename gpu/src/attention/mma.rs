@@ -66,7 +66,13 @@ struct Warp<const OCTETS: usize> {
 impl<const OCTETS: usize> Warp<OCTETS> {
     /// Takes in `8 * N` keys, which start at `first_key` in the sequence.
     #[inline(always)]
-    fn step<const N: usize>(&mut self, p: &Attention<Half>, tokens: u32, first_key: u32, keys: Tokens<OCTETS>) {
+    fn step<const N: usize>(
+        &mut self,
+        p: &Attention<Half>,
+        tokens: u32,
+        first_key: u32,
+        keys: Tokens<OCTETS>,
+    ) {
         let values = keys.skip(FULL_STEP);
         let mut scores = Fragments::<N>::splat([0.0; 4]);
         let keys = Tokens::<OCTETS>(keys.at(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2));
@@ -100,7 +106,8 @@ fn attention<const OCTETS: usize>(p: &Attention<Half>) {
     let buffer = |step: u32| Tokens::<OCTETS>(Shared::dynamic()).skip(step % 2 * 2 * FULL_STEP);
     let first_query = head.first_query + warp() * WARP_QUERIES;
     let block_keys = p.visible(head.first_query + p.queries - 1, head.tokens);
-    let warp_keys = if first_query < head.tokens { p.visible(first_query + WARP_QUERIES - 1, head.tokens) } else { 0 };
+    let warp_keys =
+        if first_query < head.tokens { p.visible(first_query + WARP_QUERIES - 1, head.tokens) } else { 0 };
 
     // The queries borrow the second buffer on their way to registers.
     buffer(1).fill(head.queries, &head, p.head_size, head.first_query, p.queries);

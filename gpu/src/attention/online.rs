@@ -4,7 +4,7 @@
 //! four neighbouring lanes hold a whole row between them.
 
 use super::{Attention, Head};
-use crate::arch::{exp2, lane, pack_halves, reciprocal, sync_warp, WARP};
+use crate::arch::{exp2, lane, pack_halves, reciprocal, select, sync_warp, WARP};
 use crate::element::{Half, Packet};
 use crate::reduce::{max_of_lanes, sum_of_lanes};
 use crate::registers::Registers;
@@ -43,7 +43,13 @@ impl<const OCTETS: usize> Running<OCTETS> {
 
     /// Turns the scores of the keys from `first_key` into weights, and rescales what came before to match.
     #[inline(always)]
-    pub fn absorb<const N: usize>(&mut self, p: &Attention<Half>, tokens: u32, first_key: u32, scores: &mut Fragments<N>) {
+    pub fn absorb<const N: usize>(
+        &mut self,
+        p: &Attention<Half>,
+        tokens: u32,
+        first_key: u32,
+        scores: &mut Fragments<N>,
+    ) {
         if first_key + 8 * N as u32 > p.visible(self.first_query, tokens) {
             self.hide_keys(p, tokens, first_key, scores);
         }
@@ -71,14 +77,19 @@ impl<const OCTETS: usize> Running<OCTETS> {
     }
 
     #[inline(always)]
-    fn hide_keys<const N: usize>(&self, p: &Attention<Half>, tokens: u32, first_key: u32, scores: &mut Fragments<N>) {
+    fn hide_keys<const N: usize>(
+        &self,
+        p: &Attention<Half>,
+        tokens: u32,
+        first_key: u32,
+        scores: &mut Fragments<N>,
+    ) {
         unroll!(for half in 0..2 {
             let visible = p.visible(self.first_query + lane() / 4 + 8 * half, tokens);
             let ahead = visible as i32 - (first_key + lane() % 4 * 2) as i32;
             unroll!(for i in 0..2 * N as u32 {
-                if (i / 2 * 8 + i % 2) as i32 >= ahead {
-                    scores[i / 2][(2 * half + i % 2) as usize] = f32::NEG_INFINITY;
-                }
+                let score = &mut scores[i / 2][(2 * half + i % 2) as usize];
+                *score = select(ahead > (i / 2 * 8 + i % 2) as i32, *score, f32::NEG_INFINITY);
             });
         });
     }
@@ -86,7 +97,13 @@ impl<const OCTETS: usize> Running<OCTETS> {
     /// Divides by the total weight and writes the rows out, by way of `staging` so that stores are
     /// 128 bits wide. That is the warp's own, with octet `o` of row `r` at `place(r, o)`.
     #[inline(always)]
-    pub fn write(&self, head: &Head<Half>, head_size: u32, staging: Shared<Half>, place: impl Fn(u32, u32) -> u32) {
+    pub fn write(
+        &self,
+        head: &Head<Half>,
+        head_size: u32,
+        staging: Shared<Half>,
+        place: impl Fn(u32, u32) -> u32,
+    ) {
         unroll!(for half in 0..2 {
             let scale = reciprocal(sum_of_lanes::<4>(self.total[half]));
             unroll!(for i in 0..OCTETS as u32 {

@@ -52,8 +52,13 @@ struct Operands {
 
 /// Takes in the `8 * N` keys from `first_key`.
 #[inline(always)]
-fn step<const N: usize>(p: &Attention<Half>, tokens: u32, first_key: u32, from: Operands, running: &mut Running<8>)
-where
+fn step<const N: usize>(
+    p: &Attention<Half>,
+    tokens: u32,
+    first_key: u32,
+    from: Operands,
+    running: &mut Running<8>,
+) where
     Fragments<N>: Multiply,
 {
     let mut scores = hopper::unset::<N>();

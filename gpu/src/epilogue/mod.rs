@@ -48,7 +48,11 @@ impl Squares {
 
     /// The share of each row's sum that falls to thread `member` of a team.
     #[inline(always)]
-    fn shares<const N: usize, const TEAM: u32>(self, rows: Registers<u32, N>, member: u32) -> Registers<f32, N> {
+    fn shares<const N: usize, const TEAM: u32>(
+        self,
+        rows: Registers<u32, N>,
+        member: u32,
+    ) -> Registers<f32, N> {
         let mut sums = Registers::splat(0.0);
         unroll!(for turn in 0..Self::MAX_WIDTH / Self::SPAN / 4 / TEAM {
             let part = 4 * (turn * TEAM + member);

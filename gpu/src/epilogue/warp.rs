@@ -6,8 +6,9 @@
 
 use super::{Epilogue, Squares};
 use crate::activation::{activate, Activation};
-use crate::arch::{lane, pack_halves, shuffle_xor, sync_warp, WARP};
+use crate::arch::{lane, pack_halves, sync_warp, WARP};
 use crate::element::{Element, Half, Packet};
+use crate::reduce::sum_of_lanes;
 use crate::registers::Registers;
 use crate::view::Shared;
 
@@ -150,13 +151,4 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
             }
         }
     }
-}
-
-/// The sum over each aligned group of `LANES` lanes, in all of them.
-#[inline(always)]
-pub fn sum_of_lanes<const LANES: u32>(mut value: f32) -> f32 {
-    unroll!(for bit in 0..LANES.trailing_zeros() {
-        value += shuffle_xor(value, 1 << bit);
-    });
-    value
 }

@@ -144,7 +144,11 @@ fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Ha
     let first_scales = out.prepare::<8>(row, column);
     unroll!(for i in 0..4 {
         let scales = if i == 0 { first_scales } else { out.row_scales(row + 16 * i) };
-        out.fill(i, #[inline(always)] |j| out.affine(j, sums[i][j], scales));
+        out.fill(
+            i,
+            #[inline(always)]
+            |j| out.affine(j, sums[i][j], scales),
+        );
     });
     if p.tiling.whole_octets() {
         for part in 0..4 {

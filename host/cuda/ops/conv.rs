@@ -6,7 +6,6 @@ use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor, Value, f16};
 use crate::{Error, Result};
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
-use gpu::element::Half;
 use gpu::matmul::wgmma::{self, Shape, Taps};
 use gpu::matmul::{Matrix, mma, register};
 use gpu::registers::Registers;

@@ -65,6 +65,23 @@ pub fn unpack_halves(pair: u32) -> (f32, f32) {
 pub fn add_halves(a: u32, b: u32) -> u32 {
     let sums;
     // SAFETY: registers only.
-    unsafe { asm!("add.rn.f16x2 {}, {}, {};", out(reg32) sums, in(reg32) a, in(reg32) b, options(pure, nomem)) };
+    unsafe {
+        asm!("add.rn.f16x2 {}, {}, {};", out(reg32) sums, in(reg32) a, in(reg32) b, options(pure, nomem))
+    };
     sums
+}
+
+/// `if condition { a } else { b }`, as one instruction. libnvvm turns a run of related `if`s into a
+/// ladder of branches, and cannot see into this.
+#[inline(always)]
+pub fn select(condition: bool, a: f32, b: f32) -> f32 {
+    let chosen;
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.u32 p, {3}, 0; selp.f32 {0}, {1}, {2}, p; }}",
+            out(reg32) chosen, in(reg32) a, in(reg32) b, in(reg32) condition as u32, options(pure, nomem),
+        )
+    };
+    chosen
 }

@@ -56,7 +56,9 @@ pub fn shuffle_xor(value: f32, mask: u32) -> f32 {
 pub fn shuffle(value: u32, from: u32) -> u32 {
     let other;
     // SAFETY: registers only.
-    unsafe { asm!("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", out(reg32) other, in(reg32) value, in(reg32) from) };
+    unsafe {
+        asm!("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", out(reg32) other, in(reg32) value, in(reg32) from)
+    };
     other
 }
 
@@ -71,6 +73,8 @@ pub(crate) fn dynamic_shared() -> (*mut u8, u32) {
 pub(crate) fn shared_address(pointer: *mut u8) -> u32 {
     let address: u64;
     // SAFETY: arithmetic on the pointer, which is not followed.
-    unsafe { asm!("cvta.to.shared.u64 {}, {};", out(reg64) address, in(reg64) pointer, options(pure, nomem)) };
+    unsafe {
+        asm!("cvta.to.shared.u64 {}, {};", out(reg64) address, in(reg64) pointer, options(pure, nomem))
+    };
     address as u32
 }

@@ -135,7 +135,13 @@ pub fn wait_multiplies<const PENDING: u32>() {
 pub fn pin<const FRAGMENTS: usize>(sums: &mut Sums<FRAGMENTS>) {
     unroll!(for i in 0..FRAGMENTS as u32 {
         let [a, b, c, d] = &mut sums[i];
-        ptx!("// {} {} {} {}", inlateout(reg32) *a, inlateout(reg32) *b, inlateout(reg32) *c, inlateout(reg32) *d);
+        ptx!(
+            "// {} {} {} {}",
+            inlateout(reg32) * a,
+            inlateout(reg32) * b,
+            inlateout(reg32) * c,
+            inlateout(reg32) * d
+        );
     });
 }
 
@@ -145,7 +151,7 @@ pub fn unset<const FRAGMENTS: usize>() -> Sums<FRAGMENTS> {
     let mut sums = Sums::splat([0.0; 4]);
     unroll!(for i in 0..FRAGMENTS as u32 {
         let [a, b, c, d]: &mut [f32; 4] = &mut sums[i];
-        ptx!("// {} {} {} {}", out(reg32) *a, out(reg32) *b, out(reg32) *c, out(reg32) *d);
+        ptx!("// {} {} {} {}", out(reg32) * a, out(reg32) * b, out(reg32) * c, out(reg32) * d);
     });
     sums
 }

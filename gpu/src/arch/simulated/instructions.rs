@@ -142,6 +142,15 @@ pub fn rsqrt(x: f32) -> f32 {
     x.sqrt().recip()
 }
 
+/// `if condition { a } else { b }`
+pub fn select(condition: bool, a: f32, b: f32) -> f32 {
+    if condition {
+        a
+    } else {
+        b
+    }
+}
+
 /// tanh(x), which the GPU gives to 11 bits only.
 pub fn fast_tanh(x: f32) -> f32 {
     x.tanh()

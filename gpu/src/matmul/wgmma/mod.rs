@@ -134,7 +134,11 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
             // Registers cannot be indexed, so each chunk has a branch of its own.
             unroll!(for chunk in 0..Self::CHUNKS {
                 if piece == 2 * chunk {
-                    out.fill(0, #[inline(always)] |i| self.fragments[chunk * CHUNK_FRAGMENTS + i]);
+                    out.fill(
+                        0,
+                        #[inline(always)]
+                        |i| self.fragments[chunk * CHUNK_FRAGMENTS + i],
+                    );
                 }
             });
             out.drain::<2>(piece % 2 * 8, self.row, self.column + piece / 2 * CHUNK_COLUMNS, columns);
@@ -144,13 +148,19 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
 }
 
 #[inline(always)]
-fn consume<A, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, warp: u32, own: Shared<Half>)
-where
+fn consume<A, const FRAGMENTS: usize>(
+    p: &Pipeline<A>,
+    shape: Shape,
+    mut ring: Ring,
+    warp: u32,
+    own: Shared<Half>,
+) where
     Sums<FRAGMENTS>: Multiply,
 {
     let out = WarpEpilogue::new(&p.epilogue, own);
     let mut sums = Sums::<FRAGMENTS>::splat([0.0; 4]);
-    let mut results = Results::<FRAGMENTS> { fragments: Registers::splat([0; 2]), row: 0, column: 0, pieces_left: 0 };
+    let mut results =
+        Results::<FRAGMENTS> { fragments: Registers::splat([0; 2]), row: 0, column: 0, pieces_left: 0 };
 
     for (row, column) in p.schedule.tiles(shape) {
         let row = row + 16 * warp;

@@ -40,7 +40,7 @@ impl Schedule {
 
     /// The first row and column of each of this block's tiles.
     #[inline(always)]
-    pub(super) fn tiles(&self, shape: Shape) -> Tiles {
+    pub(super) fn tiles(&self, shape: Shape) -> Tiles<'_> {
         Tiles { schedule: self, shape, stack: block_index() / shape.cluster }
     }
 
@@ -48,8 +48,11 @@ impl Schedule {
     #[inline(always)]
     fn place(&self, stack: u32) -> (u32, u32) {
         let (band, within) = self.stacks_a_band.div_rem(stack);
-        let (across, down) =
-            if band < self.whole_bands { (within / BAND, within % BAND) } else { self.last_band_height.div_rem(within) };
+        let (across, down) = if band < self.whole_bands {
+            (within / BAND, within % BAND)
+        } else {
+            self.last_band_height.div_rem(within)
+        };
         (band * BAND + down, across)
     }
 }
