@@ -95,7 +95,6 @@ def main() -> None:
     if unknown := [name for name in models if name not in seeded.MODELS and not Path(name).is_dir()]:
         parser.error(f"no such model: {', '.join(unknown)}")
 
-    # Counting GPUs does not start CUDA, which would not survive the fork. Forking saves the imports.
     device = arguments.device or ("cuda" if torch.cuda.device_count() else "cpu")
     kernel_sets = ["cpu"] if device == "cpu" else arguments.kernels.split(",")
     program = Program(arguments.program.resolve(), device, kernel_sets)
@@ -103,7 +102,7 @@ def main() -> None:
     workers = 1 if device == "cpu" else min(len(models), cores)
 
     print("model           kernels  images     texts      closest pair  batch of 1  same bits", flush=True)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         checks = [pool.submit(check, program, arguments.folder, name, cores // workers) for name in models]
         sys.exit(0 if all(future.result() for future in checks) else 1)
 

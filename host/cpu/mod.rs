@@ -142,7 +142,7 @@ impl Backend for Cpu {
         residual: Option<&Matrix>,
         out: &mut Matrix,
     ) -> Result<()> {
-        linear(x, &layer.weight, out, |row, columns, products, out| {
+        linear(x, &layer.weight, out, #[inline(always)] |row, columns, products, out| {
             out.copy_from_slice(products);
             add(out, &layer.bias[columns.clone()]);
             activate(out, activation);
@@ -167,7 +167,7 @@ impl Backend for Cpu {
         activation: Activation,
         out: &mut Matrix,
     ) -> Result<()> {
-        linear(&stream.values, &layer.weight, out, |row, columns, products, out| {
+        linear(&stream.values, &layer.weight, out, #[inline(always)] |row, columns, products, out| {
             let factor = norm_factor(stream.squares[row], stream.values.columns(), epsilon);
             for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
                 *out = product * factor + bias;
@@ -178,7 +178,7 @@ impl Backend for Cpu {
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
-        linear(x, &layer.weight, &mut stream.values, |_, columns, products, out| {
+        linear(x, &layer.weight, &mut stream.values, #[inline(always)] |_, columns, products, out| {
             for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
                 *out += product + bias;
             }

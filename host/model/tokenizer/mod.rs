@@ -6,6 +6,7 @@ mod sentencepiece;
 use std::path::{Path, PathBuf};
 
 use tokenizers::ModelWrapper;
+use tokenizers::normalizers::{Sequence, Strip};
 
 use super::config::{Config, Family};
 use super::json::{Object, read_text};
@@ -86,6 +87,11 @@ impl Tokenizer {
             Some("SiglipTokenizer") | None if first_siglip => Cleaning::Canonical,
             _ => Cleaning::None,
         };
+        if let Cleaning::Canonical = cleaning {
+            // SentencePiece trims last, when invisible characters have become spaces.
+            let steps = inner.get_normalizer().cloned().into_iter().chain([Strip::new(true, true).into()]);
+            inner.with_normalizer(Some(Sequence::new(steps.collect()))).map_err(|error| invalid(&path, error))?;
+        }
         let ending = match config.family {
             // Not the configuration's eos_token_id, which is wrong in many checkpoints.
             Family::Clip => Ending::StopAt(

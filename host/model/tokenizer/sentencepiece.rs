@@ -7,7 +7,7 @@ use std::path::Path;
 use tokenizers::Tokenizer;
 use tokenizers::models::unigram::Unigram;
 use tokenizers::normalizers::replace::ReplacePattern;
-use tokenizers::normalizers::{Precompiled, Replace, Sequence, Strip};
+use tokenizers::normalizers::{Precompiled, Replace, Sequence};
 use tokenizers::pre_tokenizers::metaspace::Metaspace;
 use tokenizers::processors::template::TemplateProcessing;
 
@@ -54,7 +54,6 @@ fn build(file: &[u8]) -> tokenizers::Result<Tokenizer> {
         steps.push(Precompiled::from(map)?.into());
     }
     steps.push(Replace::new(ReplacePattern::Regex(" {2,}".into()), " ")?.into());
-    steps.push(Strip::new(true, true).into());
     let ending = TemplateProcessing::builder()
         .try_single(vec!["$A", END])?
         .special_tokens(vec![(END, end as u32)])
