@@ -10,6 +10,8 @@ use super::vector::vectorised;
 
 /// The most rows in a tile: enough to pay for fetching a panel, few enough to stay in cache.
 const MOST_ROWS: usize = 256;
+/// Given more rows than this at once, `gemm` packs the panel over again.
+const STRIP: usize = 48;
 
 /// A strided view of a matrix, which lies inside its slice.
 #[derive(Clone, Copy)]
@@ -74,7 +76,10 @@ pub fn linear(
     out.fill_tiles(&row_bounds, weight.rows(), PANEL, |tile, products| {
         let (rows, columns) = tile.extent();
         products.resize(rows.len() * columns.len(), 0.0);
-        multiply(x.block(rows, 0..x.columns()), weight.panel(columns.clone()), 1.0, products);
+        for (top, products) in rows.clone().step_by(STRIP).zip(products.chunks_mut(STRIP * columns.len())) {
+            let strip = x.block(top..rows.end.min(top + STRIP), 0..x.columns());
+            multiply(strip, weight.panel(columns.clone()), 1.0, products);
+        }
         vectorised(
             #[inline(always)]
             || {

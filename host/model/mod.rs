@@ -11,7 +11,6 @@ mod hub;
 mod json;
 mod network;
 mod options;
-mod pending;
 mod preprocessing;
 pub(crate) mod repository;
 pub(crate) mod runner;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::pending::{Gpu, KernelSet};
+use crate::cuda::{Gpu, KernelSet};
 use super::tower::{BackendTower, Tower};
 use super::weights::TowerWeights;
 use crate::backend::Backend;
@@ -80,7 +80,7 @@ impl Processor {
                 Err(error) => return Ok(Self::Cpu { fallback_reason: Some(error.to_string()) }),
             },
         };
-        if let Some(kernels) = options.kernels.clone() {
+        if let Some(kernels) = options.kernels {
             gpu = gpu.with_kernels(kernels)?;
         }
         Ok(Self::Gpu { gpu: gpu.with_sync(options.sync), ordinal })
@@ -104,20 +104,14 @@ impl Processor {
     pub fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
         match self {
             Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights)),
-            Self::Gpu { gpu, .. } => Box::new(BackendTower::new(
-                {
-                    let _ = gpu;
-                    Cpu
-                },
-                weights,
-            )),
+            Self::Gpu { .. } => unimplemented!("PENDING: Box::new(BackendTower::new(gpu.clone(), weights))"),
         }
     }
 
     pub fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
         match self {
             Self::Cpu { .. } => Cpu.similarity(a, b, width),
-            Self::Gpu { gpu, .. } => gpu.similarity(a, b, width),
+            Self::Gpu { .. } => unimplemented!("PENDING: gpu.similarity(a, b, width)"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::options::Processor;
-use super::pending::{Gpu, Tensor};
+use crate::cuda::{Gpu, Tensor};
 use super::runner::{Modality, Timings};
 use super::tower::{Batch, Pass};
 use super::{Model, config};

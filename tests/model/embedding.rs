@@ -61,7 +61,7 @@ fn embed_all(model: &mut Model) -> Vec<Embedding> {
 }
 
 fn ignores_the_rest_of_the_batch(place: Place, folder: &Path) {
-    // The workspace starts with room for one input, grows, and then serves smaller batches again.
+    // The workspace starts with room for one input, grows, and then serves batches of either size.
     let mut model = place.load(folder, None).unwrap();
     let alone = |model: &mut Model| {
         let mut all: Vec<_> =
@@ -70,9 +70,9 @@ fn ignores_the_rest_of_the_batch(place: Place, folder: &Path) {
         all
     };
     let first = alone(&mut model);
-    for other in
-        [embed_all(&mut model), alone(&mut model), embed_all(&mut place.load(folder, Some(2)).unwrap())]
-    {
+    let mut others = vec![embed_all(&mut model), alone(&mut model), embed_all(&mut model)];
+    others.push(embed_all(&mut place.load(folder, Some(2)).unwrap()));
+    for other in others {
         assert_eq!(other.len(), IMAGES + TEXTS.len());
         for (index, (a, b)) in first.iter().zip(&other).enumerate() {
             assert!(cosine(a, b) >= 0.99999, "input {index} is at cosine {}", cosine(a, b));

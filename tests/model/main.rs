@@ -7,6 +7,7 @@ mod folder;
 
 use std::path::{Path, PathBuf};
 
+use ferroclip::cuda::{Gpu, KernelSet};
 use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
 use libtest_mimic::{Arguments, Completion, Trial};
 
@@ -18,17 +19,31 @@ const TINY_MODELS: [&str; 3] = ["tiny-clip", "tiny-siglip", "awkward-clip"];
 #[derive(Clone, Copy)]
 enum Place {
     Cpu,
+    Simulator(KernelSet),
+    Gpu(KernelSet),
 }
 
 impl Place {
     fn all() -> Vec<(String, Self)> {
-        vec![("cpu".into(), Self::Cpu)]
+        let simulated = [KernelSet::Basic, KernelSet::Ampere];
+        let mut places = vec![("cpu".into(), Self::Cpu)];
+        places.extend(simulated.map(|set| (format!("simulator::{set}"), Self::Simulator(set))));
+        places.extend(KernelSet::ALL.iter().map(|&set| (format!("gpu::{set}"), Self::Gpu(set))));
+        places
     }
 
     fn load(self, model: impl AsRef<Path>, batch_size: Option<usize>) -> Result<Model> {
         let mut options = Options::default();
         options.batch_size = batch_size;
-        options.device = Device::Cpu;
+        (options.device, options.kernels) = match self {
+            Self::Cpu => (Device::Cpu, None),
+            Self::Gpu(set) => {
+                // A GPU that cannot run this set is as good as none.
+                Gpu::open(0)?.with_kernels(set).map_err(|error| Error::NoGpu(error.to_string()))?;
+                (Device::Cuda(0), Some(set))
+            }
+            Self::Simulator(set) => return Model::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size),
+        };
         Model::load_with(model, &options)
     }
 
@@ -56,6 +71,10 @@ fn main() {
             for (name, check) in embedding::CHECKS {
                 trials.push(place.trial(format!("{place_name}::{model}::{name}"), fixture(model), check));
             }
+        }
+        // The simulator would take hours over a full-size model.
+        if matches!(place, Place::Simulator(_)) {
+            continue;
         }
         trials.push(place.trial(format!("{place_name}::trained"), DEFAULT_MODEL.into(), |place, model| {
             Answers::trained().check(&mut place.load(model, None).unwrap());
