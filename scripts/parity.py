@@ -67,7 +67,10 @@ def compare(program: Program, model: Path, kernels: str, right: reference.Answer
     batch = cosines(first, alone).min().item()
     same = torch.equal(first, again)
     row = f"{images:<11.7f}{texts:<11.7f}{closest:<14.4f}{batch:<12.7f}{'yes' if same else 'no'}"
-    return row, images >= RIGHT and texts >= RIGHT and closest <= APART and batch >= BATCH_INDEPENDENT and same
+    return (
+        row,
+        images >= RIGHT and texts >= RIGHT and closest <= APART and batch >= BATCH_INDEPENDENT and same,
+    )
 
 
 def check(program: Program, folder: Path, name: str, threads: int) -> bool:

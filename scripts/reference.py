@@ -43,7 +43,9 @@ def answers(folder: Path, images: Sequence[Path], texts: Sequence[str], device: 
     pixels = processor.from_pretrained(folder)(photos, return_tensors="pt").pixel_values
     context = model.config.text_config.max_position_embeddings
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    ids = tokenizer(list(texts), padding="max_length", max_length=context, truncation=True, return_tensors="pt")
+    ids = tokenizer(
+        list(texts), padding="max_length", max_length=context, truncation=True, return_tensors="pt"
+    )
 
     with torch.inference_mode():
         output = model.to(device)(input_ids=ids.input_ids.to(device), pixel_values=pixels.to(device))

@@ -1,6 +1,6 @@
 """Writes the tiny checkpoints of tests/fixtures, each with transformers' answers in expected.json.
 
-    python scripts/tiny_models.py
+python scripts/tiny_models.py
 """
 
 import json
@@ -73,11 +73,15 @@ def write_answers(folder: Path) -> None:
 
 
 def main() -> None:
-    clip, siglip, awkward = folders = [FIXTURES / name for name in ["tiny-clip", "tiny-siglip", "awkward-clip"]]
+    clip, siglip, awkward = folders = [
+        FIXTURES / name for name in ["tiny-clip", "tiny-siglip", "awkward-clip"]
+    ]
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
     seeded.write(Shape("clip", TINY, TINY, 8, 48, 32, dtype=torch.float16, vocabulary=CLIP_TOKENS), clip)
-    seeded.write(Shape("siglip", TINY, TINY, 8, 64, 32, dtype=torch.bfloat16, context=24, vocabulary=56), siglip)
+    seeded.write(
+        Shape("siglip", TINY, TINY, 8, 64, 32, dtype=torch.bfloat16, context=24, vocabulary=56), siglip
+    )
     write_awkward(awkward)
     for folder in folders:
         write_answers(folder)

@@ -142,14 +142,20 @@ impl Backend for Cpu {
         residual: Option<&Matrix>,
         out: &mut Matrix,
     ) -> Result<()> {
-        linear(x, &layer.weight, out, #[inline(always)] |row, columns, products, out| {
-            out.copy_from_slice(products);
-            add(out, &layer.bias[columns.clone()]);
-            activate(out, activation);
-            if let Some(residual) = residual {
-                add(out, &residual.row(row)[columns]);
-            }
-        });
+        linear(
+            x,
+            &layer.weight,
+            out,
+            #[inline(always)]
+            |row, columns, products, out| {
+                out.copy_from_slice(products);
+                add(out, &layer.bias[columns.clone()]);
+                activate(out, activation);
+                if let Some(residual) = residual {
+                    add(out, &residual.row(row)[columns]);
+                }
+            },
+        );
         Ok(())
     }
 
@@ -167,22 +173,34 @@ impl Backend for Cpu {
         activation: Activation,
         out: &mut Matrix,
     ) -> Result<()> {
-        linear(&stream.values, &layer.weight, out, #[inline(always)] |row, columns, products, out| {
-            let factor = norm_factor(stream.squares[row], stream.values.columns(), epsilon);
-            for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
-                *out = product * factor + bias;
-            }
-            activate(out, activation);
-        });
+        linear(
+            &stream.values,
+            &layer.weight,
+            out,
+            #[inline(always)]
+            |row, columns, products, out| {
+                let factor = norm_factor(stream.squares[row], stream.values.columns(), epsilon);
+                for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
+                    *out = product * factor + bias;
+                }
+                activate(out, activation);
+            },
+        );
         Ok(())
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
-        linear(x, &layer.weight, &mut stream.values, #[inline(always)] |_, columns, products, out| {
-            for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
-                *out += product + bias;
-            }
-        });
+        linear(
+            x,
+            &layer.weight,
+            &mut stream.values,
+            #[inline(always)]
+            |_, columns, products, out| {
+                for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
+                    *out += product + bias;
+                }
+            },
+        );
         update_squares(stream);
         Ok(())
     }

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::cuda::{Gpu, KernelSet};
 use super::tower::{BackendTower, Tower};
 use super::weights::TowerWeights;
 use crate::backend::Backend;
 use crate::cpu::Cpu;
+use crate::cuda::{Gpu, KernelSet};
 use crate::{Error, Result};
 
 /// A device, written `auto`, `cpu`, `cuda` or `cuda:N`.

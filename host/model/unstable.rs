@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::options::Processor;
-use crate::cuda::{Gpu, Tensor};
 use super::runner::{Modality, Timings};
 use super::tower::{Batch, Pass};
 use super::{Model, config};
+use crate::cuda::{Gpu, Tensor};
 use crate::{Error, Result};
 
 /// What tells one model's embeddings from another's.

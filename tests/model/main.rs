@@ -42,7 +42,9 @@ impl Place {
                 Gpu::open(0)?.with_kernels(set).map_err(|error| Error::NoGpu(error.to_string()))?;
                 (Device::Cuda(0), Some(set))
             }
-            Self::Simulator(set) => return Model::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size),
+            Self::Simulator(set) => {
+                return Model::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size);
+            }
         };
         Model::load_with(model, &options)
     }

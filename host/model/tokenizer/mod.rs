@@ -90,7 +90,9 @@ impl Tokenizer {
         if let Cleaning::Canonical = cleaning {
             // SentencePiece trims last, when invisible characters have become spaces.
             let steps = inner.get_normalizer().cloned().into_iter().chain([Strip::new(true, true).into()]);
-            inner.with_normalizer(Some(Sequence::new(steps.collect()))).map_err(|error| invalid(&path, error))?;
+            inner
+                .with_normalizer(Some(Sequence::new(steps.collect())))
+                .map_err(|error| invalid(&path, error))?;
         }
         let ending = match config.family {
             // Not the configuration's eos_token_id, which is wrong in many checkpoints.
