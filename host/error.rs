@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::path::path_text;
+
 /// The result of anything in ferroclip that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -10,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A file could not be read or written, or does not hold what it should.
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {cause}", path_text(path))]
     File {
         /// The file, as it was named.
         path: PathBuf,

@@ -9,9 +9,13 @@ mod reference;
 mod simulator;
 pub mod input;
 mod model;
+mod path;
 #[doc(hidden)]
 pub mod pipeline;
 mod store;
+mod resize;
+#[cfg(test)]
+mod testing;
 
 pub use error::{Error, Result};
 pub use gpu::Activation;
@@ -31,5 +35,6 @@ pub mod unstable {
     pub use crate::model::runner::Timings;
     pub use crate::model::tower::Pass;
     pub use crate::model::{Identity, TowerShape, check_finite};
+    pub use crate::path::path_text;
     pub use crate::store::*;
 }

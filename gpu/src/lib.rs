@@ -40,5 +40,6 @@ pub mod norm;
 pub mod pool;
 pub mod reduce;
 pub mod softmax;
+pub mod resize;
 
 pub use activation::Activation;

@@ -7,6 +7,7 @@ mod demo;
 mod embed;
 mod images;
 mod index;
+mod info;
 mod options;
 mod output;
 mod search;
@@ -50,6 +51,8 @@ enum Command {
     Index(index::Args),
     /// Find images by a text, an image or both
     Search(search::Args),
+    /// Show the device, its driver, its kernel set and its memory
+    Info,
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(ferroclip completions bash)")]
     Completions {
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Some(Command::Classify(args)) => classify::run(args, &shared),
         Some(Command::Index(args)) => index::run(args, &shared),
         Some(Command::Search(args)) => search::run(args, &shared),
+        Some(Command::Info) => info::run(&shared),
         Some(Command::Completions { shell }) => completions(shell),
         Some(Command::Decode(args)) => decode::run(args),
     })

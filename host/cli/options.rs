@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use ferroclip::cuda::KernelSet;
 use ferroclip::input::text;
 use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
 
@@ -17,6 +18,9 @@ pub struct Shared {
     /// auto, cpu, cuda or cuda:N. Only auto falls back to the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: Device,
+    /// basic, ampere or hopper [default: the best that the GPU can run]
+    #[arg(long, global = true, value_name = "SET")]
+    pub kernels: Option<KernelSet>,
     /// The most images or texts to run at once [default: what suits the device]
     #[arg(long, global = true, value_name = "N")]
     pub batch_size: Option<NonZeroUsize>,
@@ -29,6 +33,7 @@ impl Shared {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.device = self.device;
+        options.kernels = self.kernels;
         options.batch_size = self.batch_size.map(usize::from);
         options.sync = self.sync;
         options

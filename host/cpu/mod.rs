@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use self::matmul::{Operand, linear, multiply};
 pub use self::matrix::Matrix;
 use self::vector::{activate, add, mean, scale};
-pub use self::vector::{dot, softmax};
+pub use self::vector::{dot, softmax, vectorised};
 use crate::backend::{Backend, Linear, NO_ROW, Norm, Patches, Sequences, Stream};
 use crate::{Activation, Result};
 

@@ -28,6 +28,7 @@ pub fn mean(values: &[f32]) -> f32 {
 }
 
 /// The sum of the products of two rows of one length.
+/// The dot product, which for two embeddings is their cosine.
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];

@@ -16,6 +16,7 @@
 //! Items that this documentation hides, such as single rungs and the simulator, are unstable.
 
 mod backend;
+mod download;
 mod driver;
 mod gpu;
 mod launch;
@@ -23,6 +24,7 @@ mod memory;
 mod ops;
 mod tensor;
 
+pub(crate) use self::download::Download;
 pub use self::gpu::{Gpu, GpuInfo, KernelSet};
 #[doc(hidden)]
 pub use self::{

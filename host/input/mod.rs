@@ -1,9 +1,6 @@
 //! Files in, pixels and strings out: images as a viewer shows them, and texts as people save them.
 
 pub mod image;
-pub(crate) mod resize;
 #[doc(hidden)]
 pub mod source;
 pub mod text;
-
-pub(crate) use resize::{Filter, Resize, Size};

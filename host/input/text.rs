@@ -69,3 +69,51 @@ fn utf16(bytes: &[u8]) -> Option<&'static Encoding> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn utf16_bytes(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_lines() {
+        let lists: [&[&str]; 4] =
+            [&["a cat", "crème brûlée", "“5 €”"], &["кошка"], &["一只猫", "一条狗"], &["a", "🐈 cat"]];
+        for (lines, ending) in
+            lists.iter().flat_map(|lines| ["\n", "\r\n", "\r"].map(|ending| (lines, ending)))
+        {
+            let untidy = format!("{ending} {}\u{a0}\t{ending}", lines.join(&format!(" {ending}{ending}")));
+            for text in [lines.join(ending), untidy] {
+                let mut files = Vec::new();
+                for text in [text.clone(), format!("\u{feff}{text}")] {
+                    files.extend([u16::to_le_bytes, u16::to_be_bytes].map(|unit| utf16_bytes(&text, unit)));
+                    files.push(text.into_bytes());
+                }
+                if let (bytes, _, false) = WINDOWS_1252.encode(&text) {
+                    files.push(bytes.into());
+                }
+                for file in files {
+                    assert_eq!(decode_lines(&file, "labels.txt").unwrap(), *lines, "{file:x?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_may_change_its_encoding_from_line_to_line() {
+        assert_eq!(decode_caption(b"caf\xc3\xa9\r\n\r\ncaf\xe9\r\n", "a.txt").unwrap(), "café\ncafé");
+    }
+
+    #[test]
+    fn what_is_not_text_is_refused() {
+        let photo = fs::read(crate::testing::fixture("pillow/exif-6.png")).unwrap();
+        for file in [&photo[..], b"\xff\xfea\0b", b"a\0\0\0b\0\0\0"] {
+            assert!(
+                decode_lines(file, "labels.txt").unwrap_err().to_string().starts_with("labels.txt: not text")
+            );
+        }
+    }
+}

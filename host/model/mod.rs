@@ -34,7 +34,8 @@ use self::tokenizer::Tokenizer;
 use self::tower::Batch;
 pub use self::unstable::{Identity, TowerShape};
 use self::weights::Weights;
-use crate::input::{self, Resize};
+use crate::input;
+use crate::resize::Resize;
 use crate::{Error, Result};
 
 /// The model that the program uses unless it is given another.

@@ -7,7 +7,7 @@ use super::config::{Config, Family};
 use super::json::Object;
 use super::repository::Repository;
 use crate::Result;
-use crate::input::{Filter, Resize, Size};
+use crate::resize::{Filter, Resize, Size};
 
 const CLIP_MEAN: [f64; 3] = [0.48145466, 0.4578275, 0.40821073];
 const CLIP_DEVIATION: [f64; 3] = [0.26862954, 0.26130258, 0.27577711];

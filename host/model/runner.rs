@@ -50,16 +50,32 @@ impl Runner {
         batch: impl Fn(Range<usize>) -> Batch<'a>,
     ) -> Result<Vec<Embedding>> {
         let mut embeddings = Vec::with_capacity(count);
-        while embeddings.len() < count {
-            let done = embeddings.len();
+        self.in_batches(modality, count, |tower, timings, range| {
+            timed(&mut timings.host_to_device, || tower.stage(batch(range)).and_then(|()| tower.wait()))?;
+            timed(&mut timings.kernels, || tower.enqueue(true).and_then(|()| tower.wait()))?;
+            embeddings.extend(timed(&mut timings.device_to_host, || tower.read())?);
+            Ok(())
+        })?;
+        Ok(embeddings)
+    }
+
+    /// Has `run` do `count` inputs, in ranges for which the tower has room.
+    pub fn in_batches(
+        &mut self,
+        modality: Modality,
+        count: usize,
+        mut run: impl FnMut(&mut dyn Tower, &mut Timings, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < count {
             let size = self.reserve(modality, count - done)?;
-            match self.run(modality, batch(done..done + size)) {
-                Ok(batch) => embeddings.extend(batch),
+            match run(&mut *self.towers[modality as usize], &mut self.timings, done..done + size) {
+                Ok(()) => done += size,
                 // The driver needs memory of its own for a kernel's first launch and for a recording.
                 Err(error) => self.free_memory(modality, size, error)?,
             }
         }
-        Ok(embeddings)
+        Ok(())
     }
 
     /// Makes room for as many of `count` inputs as fit in one batch, and returns how many that is.
@@ -85,13 +101,6 @@ impl Runner {
         let tower = &mut *self.towers[modality as usize];
         tower.stage(batch)?;
         Ok(tower)
-    }
-
-    fn run(&mut self, modality: Modality, batch: Batch) -> Result<Vec<Embedding>> {
-        let tower = &mut self.towers[modality as usize];
-        timed(&mut self.timings.host_to_device, || tower.stage(batch).and_then(|()| tower.wait()))?;
-        timed(&mut self.timings.kernels, || tower.enqueue(true).and_then(|()| tower.wait()))?;
-        timed(&mut self.timings.device_to_host, || tower.read())
     }
 
     /// After a batch of `size` ran out of memory, takes back the other tower's workspace, or else
@@ -158,6 +167,10 @@ mod tests {
             assert!(pixels.len() <= self.held);
             self.staged = pixels.to_vec();
             Ok(())
+        }
+
+        fn output(&mut self) -> Result<(&mut dyn std::any::Any, usize)> {
+            Ok((&mut self.staged, 1))
         }
     }
 

@@ -46,6 +46,8 @@ pub trait Tower: Pass + Send {
     fn release(&mut self) -> bool;
     /// Uploads a batch for which there is room.
     fn stage(&mut self, batch: Batch) -> Result<()>;
+    /// The back end's own kind of buffer in which a pass leaves its embeddings, and the length of a row.
+    fn output(&mut self) -> Result<(&mut dyn Any, usize)>;
 }
 
 pub struct BackendTower<B: Backend> {
@@ -175,6 +177,11 @@ impl<B: Backend> Tower for BackendTower<B> {
             }
         });
         Ok(())
+    }
+
+    fn output(&mut self) -> Result<(&mut dyn Any, usize)> {
+        let room = self.room.as_mut().ok_or_else(nothing_staged)?;
+        Ok((&mut room.workspace.embeddings, self.weights.padded_dimension()))
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the program's commands need of a model beyond the stable API.
 
+use std::any::Any;
+use std::ops::Range;
 use std::path::Path;
 
 use super::options::Processor;
 use super::runner::{Modality, Timings};
 use super::tower::{Batch, Pass};
 use super::{Model, config};
-use crate::cuda::{Gpu, Tensor};
+use crate::cuda::{Gpu, Tensor, Value};
 use crate::{Error, Result};
 
 /// What tells one model's embeddings from another's.
@@ -119,16 +121,27 @@ impl Model {
         self.runner.stage(Modality::Text, ids.len(), Batch::Tokens(ids))
     }
 
-    /// Stages `count` resized images that `fill` writes, on the GPU, into the tower's own pixel buffer.
-    /// The buffer has room for them; `fill` gives it their length and must not replace it.
-    pub fn stage_on_gpu(
+    /// Queues `count` images on the GPU, in as many batches as its memory needs, and does not wait.
+    ///
+    /// `fill` queues what writes a range of them into the tower's pixel buffer, which has room and must
+    /// not be replaced. `collect` queues what reads their embeddings: a row each, which may end in padding.
+    pub(crate) fn start_on_gpu(
         &mut self,
         count: usize,
-        mut fill: impl FnMut(&mut Tensor<u8>) -> Result<()>,
-    ) -> Result<&mut dyn Pass> {
-        let mut fill = |pixels: &mut dyn std::any::Any| {
-            fill(pixels.downcast_mut().ok_or_else(|| Error::Invalid("the model is not on a GPU".into()))?)
-        };
-        self.runner.stage(Modality::Image, count, Batch::OnDevice { images: count, fill: &mut fill })
+        mut fill: impl FnMut(Range<usize>, &mut Tensor<u8>) -> Result<()>,
+        mut collect: impl FnMut(Range<usize>, &Tensor<f32>) -> Result<()>,
+    ) -> Result<()> {
+        fn tensor<T: Value>(buffer: &mut dyn Any) -> Result<&mut Tensor<T>> {
+            buffer.downcast_mut().ok_or_else(|| Error::Invalid("the model is not on a GPU".into()))
+        }
+        self.runner.in_batches(Modality::Image, count, |tower, _, range| {
+            let mut fill = |pixels: &mut dyn Any| fill(range.clone(), tensor(pixels)?);
+            tower.stage(Batch::OnDevice { images: range.len(), fill: &mut fill })?;
+            tower.enqueue(true)?;
+            let (output, stride) = tower.output()?;
+            let output = tensor(output)?;
+            output.reshape(&[range.len(), stride])?;
+            collect(range, output)
+        })
     }
 }

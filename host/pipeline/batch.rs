@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
 use super::{Device, Embeddings};
+use crate::path::path_text;
 use crate::{Embedding, Error, Model, Result};
 
 /// What a worker made of one item.
@@ -58,8 +59,8 @@ impl<T, Room> Started<T, Room> {
             let image = images.next().expect("every image in the room has an embedding");
             let text = caption.and_then(|_| texts.next()).transpose();
             Ok(Embeddings {
-                image: image.map_err(|_| Error::NonFinite(name.display().to_string()))?,
-                text: text.map_err(|_| Error::NonFinite(format!("the caption of {}", name.display())))?,
+                image: image.map_err(|_| Error::NonFinite(path_text(&name)))?,
+                text: text.map_err(|_| Error::NonFinite(format!("the caption of {}", path_text(&name))))?,
             })
         };
         let result = |Entry { tag, image, caption }| (tag, image.and_then(|name| embeddings(name, caption)));

@@ -5,8 +5,8 @@ use std::mem::take;
 use std::sync::Mutex;
 
 use super::{Device, Setback};
-use crate::input::Resize;
 use crate::input::image::Decoder;
+use crate::resize::Resize;
 use crate::{Embedding, Model, Result};
 
 pub struct OnCpu {
@@ -31,12 +31,8 @@ impl Device for OnCpu {
     type Room = Room;
     type Scratch = ();
 
-    fn batch_size(&self) -> usize {
-        self.batch_size
-    }
-
-    fn room(&self) -> Result<Room> {
-        Ok(Room::default())
+    fn room(&self) -> Result<(Room, usize)> {
+        Ok((Room::default(), self.batch_size))
     }
 
     fn put(&self, image: Decoder, room: &Room, slot: usize, (): &mut ()) -> Result<(), Setback> {

@@ -16,6 +16,9 @@ mod batch;
 mod budget;
 mod cpu;
 mod feed;
+mod gpu;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::path::PathBuf;
@@ -87,7 +90,10 @@ pub fn embed<T: Send, E: From<Error>>(
     items: impl Iterator<Item = Item<T>> + Send,
     sink: impl FnMut(T, Result<Embeddings>) -> Result<(), E>,
 ) -> Result<(), E> {
-    run(&cpu::OnCpu::new(model), model, items, sink)
+    match model.gpu() {
+        Some(device) => run(&gpu::OnGpu::new(device, model)?, model, items, sink),
+        None => run(&cpu::OnCpu::new(model), model, items, sink),
+    }
 }
 
 /// Why an image is not in its room.
@@ -106,8 +112,8 @@ trait Device: Sync {
     /// What a worker keeps from one image to the next.
     type Scratch: Default;
 
-    fn batch_size(&self) -> usize;
-    fn room(&self) -> Result<Self::Room>;
+    /// An empty room and its number of slots, which is the same every time.
+    fn room(&self) -> Result<(Self::Room, usize)>;
     /// Decodes an image into a slot of a room.
     fn put(
         &self,
@@ -131,10 +137,13 @@ fn run<D: Device, T: Send, E: From<Error>>(
     mut sink: impl FnMut(T, Result<Embeddings>) -> Result<(), E>,
 ) -> Result<(), E> {
     let (vacate, rooms) = channel();
+    let mut batch_size = 0;
     for _ in 0..ROOMS {
-        vacate.send(device.room()?).expect("the receiver is at hand");
+        let (room, slots) = device.room()?;
+        batch_size = slots;
+        vacate.send(room).expect("the receiver is at hand");
     }
-    let (feed, decoded) = Feed::new(items, rooms, device.batch_size());
+    let (feed, decoded) = Feed::new(items, rooms, batch_size);
     let (feed, budgets) = (Arc::new(Mutex::new(feed)), Budgets::default());
 
     thread::scope(|scope| {

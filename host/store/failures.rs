@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::row::{Place, path_text};
+use super::row::Place;
+use crate::path::path_text;
 use super::staging::publish;
 use super::{At, Writer, if_present};
 use crate::Result;

@@ -27,7 +27,6 @@ pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
 pub use index::{Missing, Review, forget_stale};
 pub use manifest::ModelRecord;
-pub use row::path_text;
 pub use search::Hit;
 pub use writer::Writer;
 

@@ -1,14 +1,14 @@
 //! What a store knows of an image besides its embeddings.
 
 use std::ffi::OsString;
-use std::fmt::Write;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::input::source::Origin;
+use crate::path::{escape, path_text};
 
 /// The names of our own columns, in the order of [`Row::cells`].
 pub(super) const COLUMNS: [&str; 6] =
@@ -80,23 +80,9 @@ impl Place {
     }
 }
 
-/// A path for people to read: bytes that are not UTF-8 become `\xE9`, so two names stay two.
-pub fn path_text(path: &Path) -> String {
-    escape(path, "\\x", str::to_string)
-}
-
 /// A path as text that [`decode`] restores exactly: `%` and bytes that are not UTF-8 become `%XX`.
 pub(super) fn encode(path: &Path) -> String {
     escape(path, "%", |valid| valid.replace('%', "%25"))
-}
-
-fn escape(path: &Path, marker: &str, valid: fn(&str) -> String) -> String {
-    let mut text = String::new();
-    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-        text += &valid(chunk.valid());
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "{marker}{byte:02X}"));
-    }
-    text
 }
 
 pub(super) fn decode(text: &str) -> PathBuf {

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::Store;
 use super::part::{ALL_PARTS, IMAGES, METADATA, Part};
-use super::row::{Row, path_text};
+use super::row::Row;
+use crate::path::path_text;
 use crate::Result;
 
 /// The rows that one thread scores at a time.

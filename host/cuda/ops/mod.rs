@@ -3,8 +3,10 @@
 
 mod gather;
 mod global_pool;
+mod resize;
 mod rows;
 
+pub(crate) use resize::{ImageBatch, Staging};
 pub use rows::{RowPlan, RowRung};
 mod attention;
 mod conv;

@@ -6,6 +6,8 @@
 mod common;
 mod exif;
 mod jpeg;
+#[cfg(test)]
+mod tests;
 mod tiff;
 
 use std::fs::File;
@@ -54,6 +56,8 @@ pub(crate) enum Fault {
     CutOff,
     #[error("the image is broken: {}", .0.trim().trim_matches('"').replace('\n', " "))]
     Broken(String),
+    #[error("the image is broken: its decoder gave up")]
+    DecoderPanicked,
     #[error("unsupported kind of image: {0}")]
     Unsupported(String),
     #[error("{0}x{1} is over the limit of {MAX_PIXELS} pixels, or {MAX_SIDE} a side")]
@@ -162,6 +166,5 @@ impl<'a> Decoder<'a> {
 
 /// A bug in a format's decoder costs one file, not the whole job.
 fn contain_panic<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    catch_unwind(AssertUnwindSafe(decode))
-        .unwrap_or_else(|_| Err(Fault::Broken("its decoder gave up".into())))
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or(Err(Fault::DecoderPanicked))
 }

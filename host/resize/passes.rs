@@ -1,9 +1,9 @@
 //! Runs a [`Plan`] on the CPU.
 
-use super::{Axis, PRECISION, Plan};
+use gpu::resize::{HALF, to_byte};
 
-/// Sums start at one half, so that dropping the fraction rounds them.
-const HALF: i32 = 1 << (PRECISION - 1);
+use super::{Axis, Plan};
+use crate::cpu::vectorised;
 
 impl Plan {
     /// Resizes rows of RGB bytes.
@@ -14,20 +14,18 @@ impl Plan {
             all_rows.take(rows.end).skip(rows.start).map(|row| &row[columns.start * 3..columns.end * 3]);
         let used: Vec<&[u8]> = used.collect();
 
-        // Compiles the passes once for each set of vector instructions, and picks the widest at hand.
-        pulp::Arch::new().dispatch(
+        let row_between = self.between().0 * 3;
+        vectorised(
             #[inline(always)]
-            || {
-                if self.vertical_first {
-                    let between = vertical(&self.vertical, &used);
-                    horizontal(&self.horizontal, &Vec::from_iter(between.chunks(columns.len() * 3)))
-                } else {
-                    let between = horizontal(&self.horizontal, &used);
-                    vertical(
-                        &self.vertical,
-                        &Vec::from_iter(between.chunks(self.horizontal.starts.len() * 3)),
-                    )
-                }
+            || match self.vertical_first {
+                true => horizontal(
+                    &self.horizontal,
+                    &Vec::from_iter(vertical(&self.vertical, &used).chunks(row_between)),
+                ),
+                false => vertical(
+                    &self.vertical,
+                    &Vec::from_iter(horizontal(&self.horizontal, &used).chunks(row_between)),
+                ),
             },
         )
     }
@@ -68,9 +66,4 @@ fn horizontal(axis: &Axis, rows: &[&[u8]]) -> Vec<u8> {
         }
     }
     out
-}
-
-#[inline(always)]
-fn to_byte(sum: i32) -> u8 {
-    (sum >> PRECISION).clamp(0, 255) as u8
 }

@@ -5,15 +5,15 @@
 
 mod filter;
 mod passes;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
+use gpu::resize::PRECISION;
 use image::RgbImage;
 
 pub use filter::Filter;
-
-/// Weights are fixed-point numbers with this many bits after the point.
-const PRECISION: u32 = 22;
 
 /// The size that an image is scaled to, before any crop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +73,23 @@ pub(crate) struct Plan {
     pub vertical_first: bool,
 }
 
+impl Plan {
+    /// The result's width and height.
+    pub fn output(&self) -> (usize, usize) {
+        (self.horizontal.starts.len(), self.vertical.starts.len())
+    }
+
+    /// The width and height between the two passes.
+    pub fn between(&self) -> (usize, usize) {
+        let (width, height) = self.output();
+        if self.vertical_first {
+            (self.horizontal.used.len(), height)
+        } else {
+            (width, self.vertical.used.len())
+        }
+    }
+}
+
 /// One pass: each output is a weighted sum of `taps` neighbouring inputs.
 pub(crate) struct Axis {
     /// The image's length along this axis.
@@ -111,7 +128,7 @@ impl Axis {
     }
 
     /// Each output's first input and weights.
-    fn windows(&self) -> impl Iterator<Item = (usize, &[i32])> {
+    pub fn windows(&self) -> impl Iterator<Item = (usize, &[i32])> {
         self.starts.iter().copied().zip(self.weights.chunks_exact(self.taps))
     }
 }
