@@ -37,6 +37,7 @@ pub mod epilogue;
 pub mod gather;
 pub mod matmul;
 pub mod norm;
+pub mod patches;
 pub mod pool;
 pub mod reduce;
 pub mod softmax;

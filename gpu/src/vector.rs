@@ -6,7 +6,7 @@
 use crate::arch::pack_halves;
 use crate::element::Float;
 use crate::registers::Registers;
-use crate::view::Global;
+use crate::view::{Global, Space, View};
 use core::mem::size_of;
 use glam::Vec4;
 
@@ -75,7 +75,7 @@ impl<const N: usize> Vector<N> {
     /// Reads elements `index..index + N`. `index` is a multiple of `N`.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
-    pub fn load<T: Float>(view: Global<T>, index: u32) -> Self {
+    pub fn load<T: Float>(view: View<T, impl Space>, index: u32) -> Self {
         let four = |values: [f32; 4]| Self::from_fn(|i| values[i as usize % 4]);
         match (N, size_of::<T>()) {
             (1, _) => Self::splat(view.get(index).to_f32()),

@@ -12,6 +12,7 @@ mod attention;
 mod conv;
 mod epilogue;
 mod matmul;
+mod patches;
 mod product;
 
 pub use attention::Attention;
