@@ -29,6 +29,20 @@ pub enum Activation {
     Swish,
 }
 
+impl Activation {
+    /// Every activation.
+    pub const ALL: &'static [Self] = &[
+        Self::Identity,
+        Self::Relu,
+        Self::Sigmoid,
+        Self::Tanh,
+        Self::Gelu,
+        Self::GeluTanh,
+        Self::QuickGelu,
+        Self::Swish,
+    ];
+}
+
 /// One f32, or [`Registers`] of them at any depth.
 pub trait Values {
     /// Replaces each `x` by `function(x)`.

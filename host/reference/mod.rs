@@ -2,6 +2,8 @@
 //!
 //! Tensors are row-major slices, and the functions trust their arguments' sizes.
 
+mod products;
 mod rows;
 
+pub use products::*;
 pub use rows::*;

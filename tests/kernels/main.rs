@@ -6,6 +6,10 @@
 #[macro_use]
 mod rig;
 
+mod attention;
+mod conv;
+mod fused;
+mod matmul;
 mod rows;
 mod sequences;
 
@@ -16,6 +20,9 @@ use std::process::ExitCode;
 
 /// Each family of kernels is a file, with a function that lists its cases.
 const FAMILIES: &[fn() -> Vec<Case>] = &[
+    attention::cases,
+    conv::cases,
+    matmul::cases,
     rows::cases,
     sequences::cases,
 ];

@@ -5,8 +5,9 @@
 //! for four of the head's dimensions, and adds up the weighted values there.
 
 use super::{Attention, Head};
-use crate::arch::{exp2, lane, reciprocal, shuffle_xor, sync_block, warp, WARP};
+use crate::arch::{exp2, lane, reciprocal, sync_block, warp, WARP};
 use crate::element::Float;
+use crate::reduce::{max_of_lanes, sum_of_lanes};
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
 use glam::Vec4;
@@ -53,7 +54,7 @@ fn attend<T: Float>(p: &Attention<T>, queries: Shared<f32>, tile: Shared<f32>, w
             let visible = first_key + lane() < p.visible(first_query + q, head.tokens);
             let score = if visible { scores[q] * p.scale } else { f32::NEG_INFINITY };
             // Every query sees the first key, so its peak is finite from the first step on.
-            let peak = peaks[q].max(across_warp(score, f32::max));
+            let peak = peaks[q].max(max_of_lanes::<WARP>(score));
             let (weight, fade) = (exp2(score - peak), exp2(peaks[q] - peak));
             weights.set(q * TOKENS + lane(), weight);
             peaks[q] = peak;
@@ -72,7 +73,7 @@ fn attend<T: Float>(p: &Attention<T>, queries: Shared<f32>, tile: Shared<f32>, w
     }
 
     unroll!(for q in 0..4 {
-        let result = Registers((sums[q] * reciprocal(across_warp(totals[q], |a, b| a + b))).to_array());
+        let result = Registers((sums[q] * reciprocal(sum_of_lanes::<WARP>(totals[q]))).to_array());
         unroll!(for i in 0..4 {
             let (query, d) = (first_query + q, 4 * lane() + i);
             if query < head.tokens && d < p.head_size {
@@ -90,7 +91,10 @@ fn load_tile<T: Float>(head: &Head<T>, head_size: u32, from: Global<T>, first: u
         unroll!(for i in 0..4 {
             let row = 4 * warp() + i;
             let inside = first + row < head.tokens && d < head_size;
-            to.set(row * PITCH + d, if inside { from.get((first + row) * head.pitch + d).to_f32() } else { 0.0 });
+            to.set(
+                row * PITCH + d,
+                if inside { from.get((first + row) * head.pitch + d).to_f32() } else { 0.0 },
+            );
         });
         d += WARP;
     }
@@ -119,13 +123,4 @@ fn add_weighted(sums: &mut PerQuery<Vec4>, weights: Shared<f32>, values: Shared<
             sums[q] += value * weights.get(q * TOKENS + key);
         });
     });
-}
-
-/// Combines the 32 lanes' values. Every lane gets the result.
-#[inline(always)]
-fn across_warp(mut value: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    unroll!(for bit in 0..5 {
-        value = combine(value, shuffle_xor(value, 1 << bit));
-    });
-    value
 }
