@@ -104,14 +104,14 @@ impl Processor {
     pub fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
         match self {
             Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights)),
-            Self::Gpu { .. } => unimplemented!("PENDING: Box::new(BackendTower::new(gpu.clone(), weights))"),
+            Self::Gpu { gpu, .. } => Box::new(BackendTower::new(gpu.clone(), weights)),
         }
     }
 
     pub fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
         match self {
             Self::Cpu { .. } => Cpu.similarity(a, b, width),
-            Self::Gpu { .. } => unimplemented!("PENDING: gpu.similarity(a, b, width)"),
+            Self::Gpu { gpu, .. } => gpu.similarity(a, b, width),
         }
     }
 }

@@ -29,6 +29,7 @@ pub struct TowerWeights {
     pub head: HeadWeights,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a model has two")]
 pub enum InputWeights {
     Patches {
         /// For one image.
@@ -45,11 +46,12 @@ pub enum InputWeights {
     },
 }
 
+#[allow(clippy::large_enum_variant, reason = "a model has two")]
 pub enum HeadWeights {
     /// Projects one token: an image's first, or a text's last.
     Token(LinearWeights),
     /// Attends to all tokens from a learned query.
-    Probe { probe: Stored, qkv: LinearWeights, out: LinearWeights, mlp: Box<MlpWeights> },
+    Probe { probe: Stored, qkv: LinearWeights, out: LinearWeights, mlp: MlpWeights },
 }
 
 pub struct LayerWeights {
@@ -215,7 +217,7 @@ impl Scope<'_> {
                 bias: Some(self.tensor("attention.in_proj_bias", &[3 * width])?),
             },
             out: self.linear("attention.out_proj", width, width)?,
-            mlp: Box::new(self.mlp("layernorm", config)?),
+            mlp: self.mlp("layernorm", config)?,
         })
     }
 }

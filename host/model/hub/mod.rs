@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ureq::http::{Response, Uri};
+use ureq::http::{HeaderMap, Method, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -43,14 +43,6 @@ pub struct Hub {
     offline: bool,
     cache: Cache,
     agent: Agent,
-}
-
-/// The end of a chain of redirects, with what the hub said of the file on the way.
-struct Reply {
-    response: Response<Body>,
-    commit: Option<String>,
-    etag: Option<String>,
-    size: Option<u64>,
 }
 
 impl Hub {
@@ -108,96 +100,105 @@ impl Hub {
         if self.offline {
             return Err(self.unreachable(name, "HF_HUB_OFFLINE is set"));
         }
-        let pinned = self.cache.commit();
-        let url =
-            format!("{}/{}/resolve/{}/{name}", self.endpoint, self.id, pinned.as_deref().unwrap_or("main"));
-        let Reply { response, commit, etag, size } =
-            self.get(url).map_err(|cause| self.unreachable(name, cause))?;
-        let commit = pinned.or(commit);
-        match (response.status().as_u16(), commit, etag) {
-            (200, Some(commit), Some(etag)) => {
-                let body = response.into_body().into_reader();
-                self.cache.add(name, &commit, &etag, |file| self.copy(name, body, size, file)).map(Some)
-            }
-            (200, ..) => {
+        let url = |revision: &str| format!("{}/{}/resolve/{revision}/{name}", self.endpoint, self.id);
+        let commit_of =
+            |head: &Response<Body>| header(head, "x-repo-commit").filter(|hash| is_plain_name(hash));
+        let mut revision = "main".to_owned();
+        let mut head = self.request(Method::HEAD, name, url(&revision))?;
+        if let Some(cached) = self.cache.commit()
+            && commit_of(&head).is_some_and(|latest| latest != cached)
+        {
+            revision = cached;
+            head = self.request(Method::HEAD, name, url(&revision))?;
+        }
+
+        // A large file is a redirect to its storage, with `x-linked-` headers that describe it.
+        let etag = header(&head, "x-linked-etag").or_else(|| header(&head, "etag"));
+        let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"').to_owned());
+        let size = header(&head, "x-linked-size").or_else(|| header(&head, "content-length"));
+        let size = size.and_then(|size| size.parse().ok());
+        let no_such_file = header(&head, "x-error-code").is_none_or(|code| code == "EntryNotFound");
+        match (head.status().as_u16(), commit_of(&head), etag.filter(|etag| is_plain_name(etag)), size) {
+            (200..=399, Some(commit), Some(etag), Some(size)) => self
+                .cache
+                .add(name, &commit, &etag, |file| self.copy(name, url(&revision), size, file))
+                .map(Some),
+            (200..=399, ..) => {
                 Err(self.unreachable(name, format!("{} does not answer as a hub does", self.endpoint)))
             }
-            (404, Some(commit), _)
-                if header(&response, "x-error-code").is_none_or(|code| code == "EntryNotFound") =>
-            {
+            (404, Some(commit), ..) if no_such_file => {
                 self.cache.note_missing(name, &commit);
                 Ok(None)
             }
-            (status @ (401 | 403 | 404), ..) => Err(Error::Unreachable {
-                model: self.id.clone(),
-                cause: format!(
-                    "no such folder, and {} has no such model, or it needs a valid HF_TOKEN (HTTP {status} for {name})",
-                    self.endpoint
-                ),
-            }),
+            // Mirrors give no commit with a 404. If other files have come, the model does exist.
+            (404, ..) if no_such_file && self.cache.commit().is_some() => Ok(None),
+            (status @ (401 | 403 | 404), ..) => {
+                let hub = &self.endpoint;
+                let cause = format!("no such folder, and {hub} has no such model or wants a valid HF_TOKEN");
+                Err(Error::Unreachable {
+                    model: self.id.clone(),
+                    cause: format!("{cause} (HTTP {status} for {name})"),
+                })
+            }
             (status, ..) => Err(self.unreachable(name, format!("{} answered HTTP {status}", self.endpoint))),
         }
     }
 
-    /// Follows redirects here, not in the agent: a large file's commit and hash come with the redirect
-    /// to its storage, and the token must not go there.
-    fn get(&self, mut url: String) -> Result<Reply, String> {
-        let hub =
-            origin(&self.endpoint).ok_or_else(|| format!("HF_ENDPOINT {:?} is not a URL", self.endpoint))?;
-        let (mut commit, mut linked_etag, mut linked_size) = (None, None, None);
+    /// Follows redirects here, not in the agent, so that the token goes to the hub's own origin alone.
+    /// A `HEAD` does not go on to a large file's storage.
+    fn request(&self, method: Method, name: &str, mut url: String) -> Result<Response<Body>> {
+        let fail = |cause: String| self.unreachable(name, cause);
+        let hub = origin(&self.endpoint)
+            .ok_or_else(|| fail(format!("HF_ENDPOINT {:?} is not a URL", self.endpoint)))?;
+        let mut said = HeaderMap::new();
         for _ in 0..=MOST_REDIRECTS {
-            let server =
-                origin(&url).ok_or_else(|| format!("{hub} redirects to something that is not a URL"))?;
-            let mut request = self.agent.get(&url);
+            let server = origin(&url).ok_or_else(|| fail(format!("{hub} redirects to no valid URL")))?;
+            let mut request =
+                if method == Method::HEAD { self.agent.head(&url) } else { self.agent.get(&url) };
             if let Some(token) = self.token.as_ref().filter(|_| server == hub) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            let response = request.call().map_err(|error| format!("{server} cannot be reached: {error}"))?;
-            commit = commit.or_else(|| header(&response, "x-repo-commit"));
-            linked_etag = linked_etag.or_else(|| header(&response, "x-linked-etag"));
-            linked_size = linked_size.or_else(|| header(&response, "x-linked-size"));
-            url = match header(&response, "location").filter(|_| response.status().is_redirection()) {
+            let mut response =
+                request.call().map_err(|error| fail(format!("{server} cannot be reached: {error}")))?;
+            // What the hub says of a file along with a redirect holds for the answer at its end.
+            for field in ["x-repo-commit", "x-linked-etag"] {
+                if let Some(value) = said.get(field) {
+                    response.headers_mut().insert(field, value.clone());
+                }
+            }
+            said.clone_from(response.headers());
+            let described = method == Method::HEAD && header(&response, "x-linked-size").is_some();
+            url = match header(&response, "location")
+                .filter(|_| response.status().is_redirection() && !described)
+            {
                 Some(path) if path.starts_with('/') => server + &path,
                 Some(url) => url,
-                None => {
-                    let etag = linked_etag.or_else(|| header(&response, "etag"));
-                    let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"').to_owned());
-                    let size = linked_size.or_else(|| header(&response, "content-length"));
-                    let chunked = header(&response, "transfer-encoding").is_some();
-                    if response.status().is_success() && size.is_none() && !chunked {
-                        return Err(format!(
-                            "{server} gives no length, so a cut-off file would pass for whole"
-                        ));
-                    }
-                    return Ok(Reply {
-                        response,
-                        commit: commit.filter(|commit| is_plain_name(commit)),
-                        etag: etag.filter(|etag| is_plain_name(etag)),
-                        size: size.and_then(|size| size.parse().ok()),
-                    });
-                }
+                None => return Ok(response),
             };
         }
-        Err(format!("{hub} redirects too many times"))
+        Err(fail(format!("{hub} redirects too many times")))
     }
 
-    fn copy(&self, name: &str, mut body: impl Read, size: Option<u64>, file: &mut dyn Write) -> Result<()> {
+    fn copy(&self, name: &str, url: String, size: u64, file: &mut dyn Write) -> Result<()> {
+        let response = self.request(Method::GET, name, url)?;
+        if !response.status().is_success() {
+            return Err(
+                self.unreachable(name, format!("its download failed with HTTP {}", response.status()))
+            );
+        }
         let progress = progress_bar(name, size);
+        let mut body = progress.wrap_read(response.into_body().into_reader());
         let mut buffer = vec![0; 1 << 18];
-        let mut copied = 0;
         let cause = loop {
             match body.read(&mut buffer) {
-                Ok(0) if size.is_none_or(|size| size == copied) => return Ok(()),
-                Ok(0) => break "it has the wrong length".to_owned(),
-                Ok(count) => {
-                    file.write_all(&buffer[..count]).map_err(|error| self.cache.error(error))?;
-                    copied += count as u64;
-                    progress.set_position(copied);
-                }
+                Ok(0) if progress.position() == size => return Ok(()),
+                Ok(0) => break "the connection closed".to_owned(),
+                Ok(count) => file.write_all(&buffer[..count]).map_err(|error| self.cache.error(error))?,
                 Err(error) => break error.to_string(),
             }
         };
-        Err(self.unreachable(name, format!("its download broke off after {copied} bytes: {cause}")))
+        let copied = progress.position();
+        Err(self.unreachable(name, format!("its download broke off at {copied} of {size} bytes: {cause}")))
     }
 
     fn unreachable(&self, name: &str, cause: impl std::fmt::Display) -> Error {
@@ -237,10 +238,10 @@ fn header(response: &Response<Body>, name: &str) -> Option<String> {
 }
 
 /// A bar on standard error, if that is a terminal.
-fn progress_bar(name: &str, size: Option<u64>) -> ProgressBar {
+fn progress_bar(name: &str, size: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
         .expect("the template is valid");
-    size.map_or_else(ProgressBar::no_length, ProgressBar::new)
+    ProgressBar::new(size)
         .with_style(style)
         .with_message(format!("downloading {name}"))
         .with_finish(ProgressFinish::AndClear)

@@ -12,7 +12,8 @@ use super::{Hub, is_model_id};
 use crate::Error;
 
 const SNAPSHOT: &str = "hub/models--owner--name/snapshots/c0ffee";
-const FILE: &str = "200 OK\r\nx-repo-commit: c0ffee\r\netag: W/\"e7a9\"\r\ncontent-length: 5\r\n\r\nwhole";
+const HEAD: &str = "200 OK\r\nx-repo-commit: c0ffee\r\netag: W/\"e7a9\"\r\ncontent-length: 5\r\n\r\n";
+const BODY: &str = "200 OK\r\ncontent-length: 5\r\n\r\nwhole";
 const NO_FILE: &str = "404 Not Found\r\nx-repo-commit: c0ffee\r\nx-error-code: EntryNotFound\r\n\r\n";
 
 /// Gives its replies in turn, one to a connection, and keeps the requests.
@@ -62,7 +63,7 @@ fn blobs(home: &TempDir) -> Vec<String> {
 
 #[test]
 fn fills_the_standard_cache_and_then_asks_nothing() {
-    let (server, home) = (Server::start(&[FILE, NO_FILE]), TempDir::new().unwrap());
+    let (server, home) = (Server::start(&[HEAD, BODY, NO_FILE]), TempDir::new().unwrap());
     let path = server.hub(&home, &[]).download("config.json").unwrap().unwrap();
     assert_eq!(path, home.path().join(SNAPSHOT).join("config.json"));
     assert_eq!(fs::read_link(&path).unwrap(), Path::new("../../blobs/e7a9"));
@@ -74,19 +75,41 @@ fn fills_the_standard_cache_and_then_asks_nothing() {
         assert_eq!(hub.cached("config.json").as_ref(), Some(&path));
         assert_eq!(hub.download("absent.json").unwrap(), None);
     }
-    let [first, second] = &server.requests()[..] else { panic!("{:?}", server.requests()) };
-    assert!(first.starts_with("GET /owner/name/resolve/main/config.json "));
-    assert!(second.starts_with("GET /owner/name/resolve/c0ffee/absent.json "));
+    assert_eq!(server.requests().len(), 3);
+    assert!(server.requests()[1].starts_with("GET /owner/name/resolve/main/config.json "));
+}
+
+#[test]
+fn stays_at_the_cached_commit() {
+    let newer = HEAD.replace("c0ffee", "decade").replace("e7a9", "0123");
+    let (server, home) =
+        (Server::start(&[HEAD, BODY, &newer, &HEAD.replace("e7a9", "4567"), BODY]), TempDir::new().unwrap());
+    let hub = server.hub(&home, &[]);
+    hub.download("config.json").unwrap();
+    let path = hub.download("weights").unwrap().unwrap();
+    assert_eq!(path, home.path().join(SNAPSHOT).join("weights"));
+    assert_eq!(fs::read_link(path).unwrap(), Path::new("../../blobs/4567"));
+    assert!(server.requests()[4].starts_with("GET /owner/name/resolve/c0ffee/weights "));
+}
+
+#[test]
+fn takes_a_file_that_is_described_on_the_way() {
+    let redirect = "307 Temporary Redirect\r\nx-repo-commit: c0ffee\r\nx-linked-etag: \"5ba2\"\r\nlocation: /cached\r\n\r\n";
+    let replies = [redirect, "200 OK\r\ncontent-length: 5\r\n\r\n", redirect, BODY, "404 Not Found\r\n\r\n"];
+    let (server, home) = (Server::start(&replies), TempDir::new().unwrap());
+    let hub = server.hub(&home, &[]);
+    assert_eq!(fs::read(hub.download("config.json").unwrap().unwrap()).unwrap(), b"whole");
+    assert_eq!(blobs(&home), ["5ba2"]);
+    assert_eq!(hub.download("absent.json").unwrap(), None);
 }
 
 #[test]
 fn the_token_goes_to_the_hub_alone() {
-    let storage = Server::start(&["200 OK\r\netag: \"other\"\r\ncontent-length: 5\r\n\r\nlarge"]);
+    let storage = Server::start(&["200 OK\r\ncontent-length: 5\r\n\r\nlarge"]);
     let linked = "x-repo-commit: c0ffee\r\nx-linked-etag: \"5ba2\"\r\nx-linked-size: 5";
-    let server = Server::start(&[
-        "307 Temporary Redirect\r\nlocation: /new/name\r\n\r\n",
-        &format!("302 Found\r\n{linked}\r\nlocation: {}/blob?signed\r\n\r\n", storage.url),
-    ]);
+    let renamed = "307 Temporary Redirect\r\nlocation: /new/name\r\n\r\n";
+    let stored = format!("302 Found\r\n{linked}\r\nlocation: {}/blob?signed\r\n\r\n", storage.url);
+    let server = Server::start(&[renamed, &stored, renamed, &stored]);
     let home = TempDir::new().unwrap();
     let path = server.hub(&home, &[("HF_TOKEN", "sesame")]).download("model.safetensors").unwrap().unwrap();
     assert_eq!(fs::read(path).unwrap(), b"large");
@@ -94,12 +117,13 @@ fn the_token_goes_to_the_hub_alone() {
     let tokens = |server: &Server| {
         server.requests().iter().map(|text| text.contains("Bearer sesame")).collect::<Vec<_>>()
     };
-    assert_eq!((tokens(&server), tokens(&storage)), (vec![true, true], vec![false]));
+    assert_eq!((tokens(&server), tokens(&storage)), (vec![true; 4], vec![false]));
 }
 
 #[test]
 fn takes_the_token_file_and_the_cache_variable() {
-    let (server, home, cache) = (Server::start(&[FILE]), TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (server, home, cache) =
+        (Server::start(&[HEAD, BODY]), TempDir::new().unwrap(), TempDir::new().unwrap());
     fs::write(home.path().join("token"), "saved\n").unwrap();
     let hub = server.hub(&home, &[("HF_HUB_CACHE", cache.path().to_str().unwrap()), ("HF_TOKEN", "")]);
     assert!(
@@ -110,29 +134,28 @@ fn takes_the_token_file_and_the_cache_variable() {
 
 #[test]
 fn a_broken_download_leaves_nothing() {
-    let head = "200 OK\r\nx-repo-commit: c0ffee\r\netag: e7a9";
-    let broken = [
-        format!("{head}\r\ncontent-length: 5\r\n\r\nwho"),
-        format!("{head}\r\ntransfer-encoding: chunked\r\n\r\n3\r\nwho\r\n"),
-        format!("{head}\r\nx-linked-size: 5\r\ncontent-length: 3\r\n\r\nwho"),
-        format!("{head}\r\n\r\nwho"),
-        "200 OK\r\ncontent-length: 6\r\n\r\nportal".into(),
-        "200 OK\r\nx-repo-commit: c0ffee\r\netag: ../e7a9\r\ncontent-length: 5\r\n\r\nwhole".into(),
-        "503 Service Unavailable\r\n\r\n".into(),
+    let broken: [&[&str]; 7] = [
+        &[HEAD, "200 OK\r\ncontent-length: 5\r\n\r\nwho"],
+        &[HEAD, "200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nwho\r\n"],
+        &[HEAD, "200 OK\r\n\r\nwho"],
+        &[HEAD, "500 Internal Server Error\r\ncontent-length: 5\r\n\r\nsorry"],
+        &["200 OK\r\ncontent-length: 6\r\n\r\n"],
+        &["200 OK\r\nx-repo-commit: c0ffee\r\netag: ../e7a9\r\ncontent-length: 5\r\n\r\n"],
+        &["503 Service Unavailable\r\n\r\n"],
     ];
-    for reply in broken {
-        let (server, home) = (Server::start(&[&reply, FILE]), TempDir::new().unwrap());
+    for replies in broken {
+        let (server, home) = (Server::start(&[replies, &[HEAD, BODY]].concat()), TempDir::new().unwrap());
         let hub = server.hub(&home, &[]);
         let message = hub.download("weights").unwrap_err().to_string();
         assert!(message.starts_with("owner/name: weights is not in the cache"), "{message}");
-        assert_eq!((hub.cached("weights"), blobs(&home)), (None, vec![]), "{reply}");
+        assert_eq!((hub.cached("weights"), blobs(&home)), (None, vec![]), "{replies:?}");
         assert_eq!(fs::read(hub.download("weights").unwrap().unwrap()).unwrap(), b"whole");
     }
 }
 
 #[test]
 fn mends_a_killed_download_and_a_deleted_blob() {
-    let (server, home) = (Server::start(&[FILE, FILE]), TempDir::new().unwrap());
+    let (server, home) = (Server::start(&[HEAD, BODY, HEAD, BODY]), TempDir::new().unwrap());
     let hub = server.hub(&home, &[]);
     let blob = hub.download("weights").unwrap().unwrap().canonicalize().unwrap();
     fs::rename(&blob, blob.with_extension("abc.incomplete")).unwrap();
