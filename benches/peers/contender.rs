@@ -1,0 +1,112 @@
+//! ferroclip's side of `benches/peers/race.py`.
+//!
+//! Each line of standard input is JSON: a job to set up, or `{"time": N}` to run the last job `N`
+//! times. Each gets one line back: the seconds that one run took, by CUDA events.
+
+use std::io::BufRead;
+use std::path::PathBuf;
+
+use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, MatmulRung, Tensor, f16};
+use ferroclip::{Activation, Model, Result};
+use gpu::matmul::wgmma::Shape;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    Time(u32),
+    Images { model: PathBuf, kernels: String, batch: usize },
+    Texts { model: PathBuf, batch: usize, lengths: [usize; 2] },
+    Matmul { size: [usize; 3], gelu: bool, #[serde(default)] stream: u32, #[serde(default)] tile: Option<[u32;4]> },
+    Attention { batch: usize, heads: usize, tokens: usize, head_size: usize },
+    Conv { batch: usize, side: usize, channels: usize },
+}
+
+/// Queues one run of a job.
+type Job<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+fn main() -> Result<()> {
+    let gpu = Gpu::open(0)?;
+    let mut requests = std::io::stdin()
+        .lock()
+        .lines()
+        .map(|line| serde_json::from_str(&line.expect("a line of text")).expect("a request"))
+        .peekable();
+    while let Some(request) = requests.next() {
+        with_job(&gpu, request, &mut |job| {
+            let mut repeats = 2;
+            loop {
+                // One run ahead of the clock keeps the host's launch delay out of the time.
+                job()?;
+                let time = gpu.time(|| (0..repeats).try_for_each(|_| job()))?;
+                println!("{}", time.as_secs_f64() / f64::from(repeats));
+                match requests.next_if(|request| matches!(request, Request::Time(_))) {
+                    Some(Request::Time(count)) => repeats = count,
+                    _ => return Ok(()),
+                }
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// Sets a job up, and lends it to `serve`.
+fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
+    let random = |shape: &[usize]| normal::<f16>(gpu, shape, 1.0);
+    match request {
+        Request::Time(_) => panic!("there is no job to time"),
+        Request::Images { model, kernels, batch } => {
+            let mut model = Model::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?;
+            let (width, height) = model.image_size();
+            let mut pixels = vec![0; batch * width as usize * height as usize * 3];
+            fastrand::fill(&mut pixels);
+            let pass = model.stage_pixels(&pixels)?;
+            serve(&mut || pass.enqueue(true))
+        }
+        Request::Texts { model, batch, lengths: [shortest, longest] } => {
+            let mut model = Model::load_on(model, gpu.clone(), Some(batch))?;
+            let id = |_| fastrand::u32(..model.vocabulary() as u32);
+            let texts: Vec<Vec<u32>> =
+                (0..batch).map(|_| (0..fastrand::usize(shortest..=longest)).map(id).collect()).collect();
+            let pass = model.stage_tokens(&texts)?;
+            serve(&mut || pass.enqueue(true))
+        }
+        Request::Matmul { size: [m, n, k], gelu, stream, tile } => {
+            let (a, b) = (random(&[m, k])?, normal(gpu, &[n, k], (k as f32).powf(-0.5))?);
+            let (bias, mut out) = (normal(gpu, &[n], 1.0)?, gpu.zeros(&[m, n])?);
+            let activation = if gelu { Activation::GeluTanh } else { Activation::Identity };
+            let parts = gpu::epilogue::Squares::parts_for(if stream == 1 { k } else { n } as u32) as usize;
+            let mut squares = gpu.tensor(&[m, parts], &vec![64.0f32; m * parts])?;
+            let rung = MatmulRung::Wgmma(tile.map(|[rows, columns, stages, cluster]| Shape { rows, columns, stages, cluster }));
+            serve(&mut || {
+                let e = Epilogue::new().bias(&bias).activation(activation);
+                let e = match stream { 1 => e.normed(&squares, 1e-6), 2 => e.accumulate().squares(&mut squares), _ => e };
+                gpu.matmul_on(rung, &a, &b, e, &mut out)
+            })
+        }
+        Request::Attention { batch, heads, tokens, head_size } => {
+            let (rows, width) = (batch * tokens, heads * head_size);
+            let (qkv, mut out) = (random(&[rows, 3 * width])?, gpu.zeros(&[rows, width])?);
+            serve(&mut || gpu.attention(&qkv, Attention::new(heads, tokens), &mut out))
+        }
+        Request::Conv { batch, side, channels } => {
+            let (input, mut out) = (random(&[batch, side, side, channels])?, gpu.zeros(&[batch, side, side, channels])?);
+            let weights = normal(gpu, &[channels, 3, 3, channels], (9.0 * channels as f32).powf(-0.5))?;
+            let (bias, convolution) = (normal(gpu, &[channels], 1.0)?, Convolution::new().padding(&[1]));
+            let epilogue = || Epilogue::new().bias(&bias).activation(Activation::Relu);
+            serve(&mut || gpu.conv(&input, &weights, &convolution, epilogue(), &mut out))
+        }
+    }
+}
+
+/// Normal values, as PyTorch's side has: a GPU at its power limit is quicker on duller ones.
+fn normal<T: Float>(gpu: &Gpu, shape: &[usize], deviation: f32) -> Result<Tensor<T>> {
+    const PERIOD: usize = 1_000_003;
+    let draw = |_| {
+        let (radius, angle) = ((-2.0 * (1.0 - fastrand::f32()).ln()).sqrt(), std::f32::consts::TAU * fastrand::f32());
+        T::from_f32(deviation * radius * angle.cos())
+    };
+    let len: usize = shape.iter().product();
+    let period: Vec<T> = (0..len.min(PERIOD)).map(draw).collect();
+    gpu.tensor(shape, &period.repeat(len.div_ceil(PERIOD))[..len])
+}

@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""PyTorch's side of race.py. It speaks the protocol of contender.rs."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Job = Callable[[], object]
+BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+
+
+def normal(*shape: int, deviation: float = 1.0) -> torch.Tensor:
+    return torch.randn(*shape, device="cuda", dtype=torch.float16) * deviation
+
+
+def graphed(job: Job) -> Job:
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            job()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        job()
+
+    # Naming `job` here keeps the tensors that the graph uses alive.
+    def replay(_job: Job = job) -> None:
+        graph.replay()
+
+    return replay
+
+
+def tower(features: Callable[[torch.Tensor], Any], inputs: torch.Tensor, attention: str | None) -> Job:
+    """Eager with PyTorch's own choice of attention, or compiled and graphed with the one named."""
+
+    def forward(batch: torch.Tensor) -> torch.Tensor:
+        return functional.normalize(features(batch).pooler_output, dim=-1)
+
+    if attention is None:
+        return lambda: forward(inputs)
+    compiled = torch.compile(forward)
+    # The others serve only the calls that the one named refuses.
+    order = [BACKENDS[attention], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(order, set_priority=True):
+        return graphed(lambda: compiled(inputs))
+
+
+def load(folder: str) -> Any:
+    from transformers import AutoModel  # Slow to import, and most jobs do without.
+
+    return AutoModel.from_pretrained(folder, dtype=torch.float16, attn_implementation="sdpa").cuda().eval()
+
+
+def images(model: str, batch: int, attention: str | None = None) -> Job:
+    network = load(model)
+    side = network.config.vision_config.image_size
+    return tower(network.get_image_features, normal(batch, 3, side, side), attention)
+
+
+def texts(model: str, batch: int, attention: str) -> Job:
+    network = load(model)
+    config = network.config.text_config
+    ids = torch.randint(config.vocab_size, (batch, config.max_position_embeddings), device="cuda")
+    return tower(network.get_text_features, ids, attention)
+
+
+def matmul(size: list[int], gelu: bool) -> Job:
+    m, n, k = size
+    a, b, bias = normal(m, k), normal(n, k, deviation=k**-0.5), normal(n)
+    if gelu:
+        return graphed(lambda: torch._addmm_activation(bias, a, b.T, use_gelu=True))
+    return graphed(lambda: torch.addmm(bias, a, b.T))
+
+
+def attention(batch: int, heads: int, tokens: int, head_size: int) -> Job:
+    q, k, v = (normal(batch, tokens, heads, head_size).transpose(1, 2) for _ in range(3))
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return graphed(lambda: functional.scaled_dot_product_attention(q, k, v))
+
+
+def conv(batch: int, side: int, channels: int) -> Job:
+    pixels = normal(batch, side, side, channels).permute(0, 3, 1, 2)
+    weights = normal(channels, 3, 3, channels, deviation=(9 * channels) ** -0.5).permute(0, 3, 1, 2)
+    bias = normal(channels)
+    return graphed(lambda: torch.cudnn_convolution_relu(pixels, weights, bias, [1, 1], [1, 1], [1, 1], 1))
+
+
+def copy(traffic: int) -> Job:
+    """A device copy that reads and writes `traffic` bytes in all."""
+    source = normal(traffic // 4)
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
+def seconds(job: Job, repeats: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    job()
+    start.record()
+    for _ in range(repeats):
+        job()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / repeats
+
+
+def main() -> None:
+    jobs: list[Callable[..., Job]] = [images, texts, matmul, attention, conv, copy]
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    for line in sys.stdin:
+        ((name, arguments),) = json.loads(line).items()
+        if name != "time":
+            job = next(job for job in jobs if job.__name__ == name)(**arguments)
+            torch.cuda.empty_cache()
+        print(seconds(job, arguments if name == "time" else 2), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""What race.py races: each row's job for ferroclip, and for its peer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Job = dict[str, dict[str, Any]]
+TOWERS = {"CLIP B/32": "clip-b32", "SigLIP B/16": "siglip-b16", "CLIP L/14": "clip-l14"}
+ENCODER_SHAPES = {
+    f"Matmul + bias, 50176x{n}x{k}": [50176, n, k] for n, k in [(2304, 768), (768, 768), (3072, 768), (768, 3072)]
+}
+
+
+@dataclass
+class Row:
+    name: str
+    ours: Job
+    # The quickest of these counts.
+    peers: list[Job]
+
+    @property
+    def is_model(self) -> bool:
+        return any("model" in arguments for arguments in self.ours.values())
+
+
+def compiled(kind: str, model: Path, batch: int) -> list[Job]:
+    return [{kind: {"model": str(model), "batch": batch, "attention": name}} for name in ("cudnn", "flash")]
+
+
+def images(name: str, model: Path, batch: int, kernels: str = "hopper", eager: bool = False) -> Row:
+    job = {"model": str(model), "batch": batch}
+    peers = [{"images": job}] if eager else compiled("images", model, batch)
+    return Row(name, {"images": job | {"kernels": kernels}}, peers)
+
+
+def texts(name: str, model: Path, shortest: int, longest: int) -> Row:
+    job = {"model": str(model), "batch": 1024, "lengths": [shortest, longest]}
+    return Row(name, {"texts": job}, compiled("texts", model, 1024))
+
+
+def kernel(name: str, kind: str, **arguments: Any) -> Row:
+    return Row(name, {kind: arguments}, [{kind: arguments}])
+
+
+def table(models: Path) -> list[Row]:
+    clip, siglip = models / "clip-b32", models / "siglip-b16"
+    return [
+        *(images(f"Image tower, batch 256, {name}", models / folder, 256) for name, folder in TOWERS.items()),
+        *(images(f"One image, {name}", models / folder, 1) for name, folder in TOWERS.items()),
+        texts("Text tower, 1,024 full texts, CLIP B/32", clip, 77, 77),
+        texts("Text tower, 1,024 full texts, SigLIP B/16", siglip, 64, 64),
+        texts("Text tower, 1,024 captions of 5 to 20 tokens, CLIP B/32", clip, 5, 20),
+        images("Against eager: SigLIP B/16, batch 256", siglip, 256, eager=True),
+        images("Against eager: the same on `ampere`", siglip, 256, "ampere", eager=True),
+        images("Against eager: SigLIP B/16, batch 37", siglip, 37, eager=True),
+        images("Against eager: CLIP L/14 at 336 px, batch 33", models / "clip-l14-336", 33, eager=True),
+        images("Against eager: CLIP H/14, batch 65", models / "clip-h14", 65, eager=True),
+        images("Against eager: SigLIP so400m, batch 31", models / "siglip-so400m", 31, eager=True),
+        *(kernel(name, "matmul", size=size, gelu=False) for name, size in ENCODER_SHAPES.items()),
+        kernel("Matmul + bias + GELU, 50176x3072x768", "matmul", size=[50176, 3072, 768], gelu=True),
+        *(
+            kernel(f"Attention, {tokens} tokens", "attention", batch=batch, heads=heads, tokens=tokens, head_size=64)
+            for batch, heads, tokens in [(256, 12, 50), (256, 12, 196), (128, 16, 257)]
+        ),
+        *(
+            kernel(f"3x3 convolution, {channels} channels at {side}x{side}", "conv", batch=256, side=side, channels=channels)
+            for side, channels in [(56, 64), (14, 256)]
+        ),
+    ]
