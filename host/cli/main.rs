@@ -1,5 +1,6 @@
 //! The `ferroclip` program: one file for each command.
 
+mod bench;
 mod classify;
 mod collect;
 mod decode;
@@ -53,6 +54,8 @@ enum Command {
     Search(search::Args),
     /// Show the device, its driver, its kernel set and its memory
     Info,
+    /// Measure a model's speed, and where the time goes
+    Bench(bench::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(ferroclip completions bash)")]
     Completions {
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Some(Command::Index(args)) => index::run(args, &shared),
         Some(Command::Search(args)) => search::run(args, &shared),
         Some(Command::Info) => info::run(&shared),
+        Some(Command::Bench(args)) => bench::run(args, &shared),
         Some(Command::Completions { shell }) => completions(shell),
         Some(Command::Decode(args)) => decode::run(args),
     })
