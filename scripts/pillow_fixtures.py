@@ -93,7 +93,8 @@ def kinds(photo: Image.Image) -> Iterator[tuple[str, bytes]]:
         "interlaced-16-bit.png": "-blur 1x1 -define png:bit-depth=16 -interlace PNG",
         "run-length.bmp": "-colors 50 -compress rle",
         "big-endian-16-bit.tiff": "-blur 1x1 -depth 16 -define tiff:endian=msb -orient right-top",
-        "planar-tiles.tiff": "-interlace plane -define tiff:tile-geometry=16x16 -compress zip",
+        "planes.tiff": "-interlace plane -compress zip",
+        "tiles.tiff": "-define tiff:tile-geometry=16x16",
         "palette-4-bit.tiff": "-colors 16 -type palette",
         "premultiplied.tiff": "-alpha set -channel A -evaluate set 60% -define tiff:alpha=associated",
     }.items():

@@ -105,6 +105,25 @@ fn bad_images_are_named_and_the_rest_is_done() {
 }
 
 #[test]
+fn each_damaged_file_gets_one_line() {
+    let (folder, mut random, mut files) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1), 0);
+    for line in fs::read_to_string("tests/fixtures/pillow/images.jsonl").unwrap().lines() {
+        let answer: Value = serde_json::from_str(line).unwrap();
+        let name = answer["name"].as_str().unwrap();
+        let whole = fs::read(format!("tests/fixtures/pillow/{name}")).unwrap();
+        for _ in 0..20 {
+            let mut damaged = whole.clone();
+            damaged[random.usize(..whole.len())] = random.u8(..);
+            fs::write(folder.path().join(format!("{files}-{name}")), damaged).unwrap();
+            files += 1;
+        }
+    }
+    let outcome = run(ferroclip("tiny-clip", &["embed"]).arg(folder.path()), 1);
+    assert_eq!(outcome.json().len() + outcome.errors().len(), files);
+    assert_eq!(outcome.err.lines().count(), 1 + outcome.errors().len(), "{}", outcome.err);
+}
+
+#[test]
 fn classify_gives_transformers_probabilities_best_first() {
     for model in ["tiny-clip", "tiny-siglip"] {
         let answers = expected(model);

@@ -69,6 +69,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
+    ferroclip::input::image::silence_decoder_panics();
     output::exit_code(match command {
         None => demo::run(&shared),
         Some(Command::Embed(args)) => embed::run(args, &shared),

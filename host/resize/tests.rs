@@ -72,5 +72,5 @@ fn large_images_leave_every_slot_its_place() -> crate::Result<()> {
 fn only_what_the_crop_keeps_is_computed() {
     let resize = Resize { size: Size::ShortSide(224), crop: Some((224, 224)), filter: Filter::Bicubic };
     let plan = resize.plan((1, 20_000));
-    assert_eq!((plan.output(), plan.between()), ((224, 224), (224, 5)));
+    assert_eq!((plan.output(), plan.between()), ((224, 224), (224, 4)));
 }

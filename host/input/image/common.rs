@@ -7,9 +7,7 @@ use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limit
 use super::{Decoder, Fault, MAX_PIXELS, exif};
 
 pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fault> {
-    // The WebP decoder reads zeros past the end of a file, so go by the length in its header.
-    let riff_length = bytes.get(4..).and_then(<[u8]>::first_chunk).map(|length| u32::from_le_bytes(*length));
-    if format == ImageFormat::WebP && riff_length.is_some_and(|length| length as usize > bytes.len() - 8) {
+    if is_cut_off(bytes, format) {
         return Err(Fault::CutOff);
     }
 
@@ -35,6 +33,18 @@ pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fau
         scratch: unconverted + whole_frame,
         read: Box::new(move |out| read(decoder, out)),
     })
+}
+
+/// What the decoders would miss: WebP's reads zeros past the end, and PNG's stops after the pixels,
+/// which the orientation may follow.
+fn is_cut_off(bytes: &[u8], format: ImageFormat) -> bool {
+    match (format, bytes) {
+        (ImageFormat::WebP, &[_, _, _, _, a, b, c, d, ref rest @ ..]) => {
+            rest.len() < u32::from_le_bytes([a, b, c, d]) as usize
+        }
+        (ImageFormat::Png, _) => png_chunk(bytes, b"IEND").is_none(),
+        _ => false,
+    }
 }
 
 fn read(decoder: impl ImageDecoder, out: &mut [u8]) -> Result<(), Fault> {

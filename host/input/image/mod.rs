@@ -10,6 +10,7 @@ mod jpeg;
 mod tests;
 mod tiff;
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -56,8 +57,6 @@ pub(crate) enum Fault {
     CutOff,
     #[error("the image is broken: {}", .0.trim().trim_matches('"').replace('\n', " "))]
     Broken(String),
-    #[error("the image is broken: its decoder gave up")]
-    DecoderPanicked,
     #[error("unsupported kind of image: {0}")]
     Unsupported(String),
     #[error("{0}x{1} is over the limit of {MAX_PIXELS} pixels, or {MAX_SIDE} a side")]
@@ -164,7 +163,26 @@ impl<'a> Decoder<'a> {
     }
 }
 
+thread_local! {
+    static DECODING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A bug in a format's decoder costs one file, not the whole job.
 fn contain_panic<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or(Err(Fault::DecoderPanicked))
+    DECODING.set(true);
+    let outcome = catch_unwind(AssertUnwindSafe(decode));
+    DECODING.set(false);
+    outcome.unwrap_or_else(|_| Err(Fault::Broken("its decoder gave up".into())))
+}
+
+/// Keeps a decoder's panic off standard error, since it becomes its file's error. It changes the
+/// panic hook, so it is for a program to call.
+#[doc(hidden)]
+pub fn silence_decoder_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !DECODING.get() {
+            report(panic);
+        }
+    }));
 }

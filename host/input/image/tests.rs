@@ -67,18 +67,9 @@ fn a_cut_off_file_is_called_that() {
 }
 
 #[test]
-fn damaged_files_cause_no_panic() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for (file, _) in answers() {
-        for _ in 0..40 {
-            let mut file = file.clone();
-            let at = random.usize(..file.len());
-            file[at] = random.u8(..);
-            let small = |decoder: Decoder| (decoder.bytes() < 1 << 20).then(|| decoder.decode());
-            let outcome = Decoder::new(&file).map(small).and_then(Option::transpose);
-            assert!(!matches!(outcome, Err(Fault::DecoderPanicked)));
-        }
-    }
+fn a_panic_in_a_decoder_is_its_files_error() {
+    let outcome: Result<(), Fault> = contain_panic(|| panic!("a bug"));
+    assert!(matches!(outcome, Err(Fault::Broken(_))));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::io::Cursor;
 
-use tiff::decoder::{DecodingResult, Limits};
+use tiff::decoder::{ChunkType, DecodingResult, Limits};
 use tiff::tags::{PhotometricInterpretation as Photometric, SampleFormat, Tag};
 use tiff::{ColorType, TiffError};
 
@@ -59,6 +59,10 @@ pub(super) fn open(bytes: &[u8]) -> Result<Decoder<'_>, Fault> {
 fn read(mut tiff: Tiff, colour: &Colour, out: &mut [u8]) -> Result<(), Fault> {
     let (width, samples) = (tiff.dimensions()?.0 as usize, tiff.colortype()?);
     let (bits, channels) = (usize::from(samples.bit_depth()), usize::from(samples.num_samples()));
+    // The crate would let one plane's last row of tiles run into the next plane.
+    if tiff.image_buffer_layout()?.planes > 1 && tiff.get_chunk_type() == ChunkType::Tile {
+        return Err(Fault::Unsupported("a TIFF in both planes and tiles".into()));
+    }
     let mut buffer = DecodingResult::U8(Vec::new());
     let layout = tiff.read_image_to_buffer(&mut buffer)?;
     let buffer = buffer.as_buffer(0);
