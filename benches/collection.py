@@ -47,7 +47,9 @@ def make_files(folder: Path, size: tuple[int, int], count: int) -> None:
         photo = photos[index % len(photos)]
         left, top, right, bottom = np.random.default_rng(index).uniform(0, 0.25, 4)
         box = (left * photo.width, top * photo.height, (1 - right) * photo.width, (1 - bottom) * photo.height)
-        pixels = np.asarray(photo.resize(size, Image.Resampling.BILINEAR, box)) + noise[index : index + size[1]]
+        pixels = (
+            np.asarray(photo.resize(size, Image.Resampling.BILINEAR, box)) + noise[index : index + size[1]]
+        )
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(paths[index], quality=90)
 
     for part in range(10):
@@ -124,14 +126,14 @@ def measure(ferroclip: list[str | Path], folder: Path, count: int, model_rate: f
 
     whole, running = 10 * count / large.seconds, 9 * count / (large.seconds - small.seconds)
     ceiling = min(model_rate, decode_rate)
-    print(f"  model alone                    {model_rate:8,.0f} images/s")
-    print(f"  decoding alone                 {decode_rate:8,.0f} images/s")
-    print(f"  ferroclip, start-up included   {whole:8,.0f} images/s, {whole / ceiling:.0%} of the lower ceiling")
-    print(f"  ferroclip, start-up left out   {running:8,.0f} images/s, {running / ceiling:.0%} of the lower ceiling")
-    for images, job in [(count, small), (10 * count, large)]:
-        print(f"  {images:7,} images                 {job.seconds:8.2f} s, peak {job.peak_bytes / 2**20:,.0f} MiB")
+    print(f"  {'model alone':30}{model_rate:8,.0f} images/s")
+    print(f"  {'decoding alone':30}{decode_rate:8,.0f} images/s")
+    for name, rate in [("ferroclip, start-up included", whole), ("ferroclip, start-up left out", running)]:
+        print(f"  {name:30}{rate:8,.0f} images/s, {rate / ceiling:.0%} of the lower ceiling")
+    for name, job in [(f"N = {count:,}", small), ("10 N", large)]:
+        print(f"  {name:30}{job.seconds:8.2f} s, peak memory {job.peak_bytes / 2**20:,.0f} MiB")
     time_ratio, memory_ratio = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
-    print(f"  ten times the images           {time_ratio:8.2f}x the time, {memory_ratio:.2f}x the memory")
+    print(f"  {'10 N over N':30}{time_ratio:8.2f}x the time, {memory_ratio:.2f}x the memory")
     return whole, running
 
 
@@ -147,7 +149,8 @@ def main() -> None:
 
     print(run(*ferroclip, "info").output)
     print("With start-up, a rate is that of the whole 10 N process. Without, it is 9 N over the extra time.")
-    model_rate = MODEL_RATE
+    # The first line of `bench` starts with the images a second at the full batch.
+    model_rate = float(run(*ferroclip, "bench").output.split()[0])
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch) / f"{width}x{height}" for width, height in SIZES]
         # A child's peak memory starts from its parent's, so large work is kept out of this process.
@@ -167,7 +170,7 @@ def main() -> None:
         # Twice N gives each worker three whole batches.
         jobs = [(sorted(folder.glob("files/[01]/*")), folder / "pytorch.npy") for folder in folders]
         times = pytorch(args.model, jobs, args.workers)
-        print(f"\nPyTorch, {args.workers} Pillow workers, 2 N images; starting the workers is included, loading is not")
+        print(f"\nPyTorch on 2 N images, with its {args.workers} workers' start-up but not the model's")
         for folder, (files, out), seconds, (whole, running) in zip(folders, jobs, times, rates, strict=True):
             rate, ours = len(files) / seconds, embeddings_in(folder / "small").astype(np.float32)
             cosine = (ours * np.load(out)[: len(ours)]).sum(axis=1).min()
