@@ -33,7 +33,7 @@ pub struct LayerNorm<T> {
 #[inline(always)]
 fn layer_norm<T: Float, const N: usize>(p: &LayerNorm<T>, row: Row<T, impl Team, N>) {
     let mean = row.mean();
-    let variance = row.squares_about(mean) / row.width as f32;
+    let variance = row.squares_about(mean) * row.per_element();
     let scale = rsqrt(variance + p.epsilon);
     row.write(p.out, #[inline(always)] |column, x| {
         (x - mean) * scale * Vector::load(p.gamma, column) + Vector::load(p.beta, column)

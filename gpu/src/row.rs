@@ -12,6 +12,7 @@
 //! | [`Warp`](crate::reduce::Warp) | Coalesced accesses, and shuffles for the sums. |
 //! | [`Block`](crate::reduce::Block) | Shared memory joins the warps, whose registers hold a wide row. |
 
+use crate::arch::reciprocal;
 use crate::element::Float;
 use crate::reduce::{Reduction, Sum, Team};
 use crate::registers::Registers;
@@ -112,11 +113,17 @@ impl<T: Float, Members: Team, const N: usize> Row<T, Members, N> {
         self.reduce::<R>(#[inline(always)] |_, values| values.map(&term))
     }
 
+    /// One over the width.
+    #[inline(always)]
+    pub fn per_element(&self) -> f32 {
+        reciprocal(self.width as f32)
+    }
+
     /// The mean, summed as distances from the first value so that a large one costs no precision.
     #[inline(always)]
     pub fn mean(&self) -> f32 {
         let first = self.data.get(0).to_f32();
-        first + self.reduce_values::<Sum>(|x| x - first) / self.width as f32
+        first + self.reduce_values::<Sum>(|x| x - first) * self.per_element()
     }
 
     /// The sum of the squared distances from `centre`.

@@ -48,7 +48,7 @@ macro_rules! vectorised {
     };
 }
 
-/// `N` values in registers, where `N` is 1, 4 or 8.
+/// `N` values in registers.
 #[derive(Clone, Copy)]
 pub struct Vector<const N: usize>(pub Registers<f32, N>);
 
@@ -72,7 +72,7 @@ impl<const N: usize> Vector<N> {
         values
     }
 
-    /// Reads elements `index..index + N`. `index` is a multiple of `N`.
+    /// Reads elements `index..index + N`: one, or an aligned 128 bits or more.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn load<T: Float>(view: View<T, impl Space>, index: u32) -> Self {

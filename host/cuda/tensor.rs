@@ -196,6 +196,12 @@ impl<T: Value> Tensor<T> {
         self.shape().try_into().map_err(wrong)
     }
 
+    /// Its leading sizes and its last `N`, if it has so many axes. `role` names it in the error.
+    pub(crate) fn last_sizes<const N: usize>(&self, role: &str) -> Result<(&[usize], [usize; N])> {
+        let wrong = || Error::Invalid(format!("{role} has shape {:?}, but needs {N} or more axes", self.shape));
+        self.shape.split_last_chunk().map(|(leading, last)| (leading, *last)).ok_or_else(wrong)
+    }
+
     /// An error unless it has this shape. `role` names it there, as in "matmul: out".
     pub(crate) fn expect_shape(&self, role: impl fmt::Display, shape: &[usize]) -> Result<()> {
         if self.shape == shape {

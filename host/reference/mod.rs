@@ -3,7 +3,9 @@
 //! Tensors are row-major slices, and the functions trust their arguments' sizes.
 
 mod products;
+mod images;
 mod rows;
 
 pub use products::*;
+pub use images::*;
 pub use rows::*;

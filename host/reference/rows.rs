@@ -79,3 +79,19 @@ pub fn attention_pool(x: &[f64], [tokens, pitch]: [usize; 2], heads: usize, widt
         (0..width).flat_map(|i| dot(&weights[i / (width / heads)], &column(i), tokens)).collect::<Vec<_>>()
     })
 }
+
+/// The `[tokens, width]` table of sines and cosines from "Attention Is All You Need".
+pub fn sinusoidal_positions(tokens: usize, width: usize) -> Vec<f64> {
+    let wave = |position: usize, d: usize| {
+        let angle = position as f64 / 10000f64.powf((d / 2 * 2) as f64 / width as f64);
+        if d.is_multiple_of(2) { angle.sin() } else { angle.cos() }
+    };
+    (0..tokens * width).map(|i| wave(i / width, i % width)).collect()
+}
+
+/// Each matrix of `rows` by `columns`, transposed.
+pub fn transpose(x: &[f64], rows: usize, columns: usize) -> Vec<f64> {
+    map_rows(x, rows * columns, |matrix| {
+        (0..matrix.len()).map(|i| matrix[i % rows * columns + i / rows]).collect::<Vec<_>>()
+    })
+}

@@ -10,6 +10,8 @@ mod attention;
 mod conv;
 mod fused;
 mod matmul;
+mod elementwise;
+mod images;
 mod rows;
 mod sequences;
 
@@ -23,6 +25,8 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     attention::cases,
     conv::cases,
     matmul::cases,
+    elementwise::cases,
+    images::cases,
     rows::cases,
     sequences::cases,
 ];

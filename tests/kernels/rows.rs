@@ -36,6 +36,12 @@ fn plans(rig: &mut Rig) -> Vec<Option<RowPlan>> {
     [None].into_iter().chain(rungs).collect()
 }
 
+/// A lone thread adds a row's terms one after another, and each addition may round the same way.
+fn serial_error(plan: Option<RowPlan>, width: usize) -> f64 {
+    let lone = plan.is_some_and(|plan| plan.rung == RowRung::Thread);
+    if lone { width as f64 * f64::from(f32::EPSILON) / 4.0 } else { 0.0 }
+}
+
 fn layer_norm<T: Float>(rig: &mut Rig) -> Result<()> {
     for shape @ [rows, width] in shapes(rig) {
         let (x, gamma, beta) = (rig.uniform::<T>(&shape, -1.0..=3.0)?, rig.input(&[width])?, rig.input(&[width])?);
@@ -46,9 +52,10 @@ fn layer_norm<T: Float>(rig: &mut Rig) -> Result<()> {
         for plan in plans(rig) {
             let (mut out, mut variances, mut means) = (rig.output(&shape)?, rig.output(&[rows])?, rig.output(&[rows])?);
             rig.gpu.layer_norm_by(plan, &x, (&gamma, &beta, 0.125), &mut out, Some(&mut variances), Some(&mut means))?;
-            assert_close(&out, &expected, plan);
-            assert_close(&variances, &reference::variances(&x.values, width), (plan, shape));
-            assert_close(&means, &reference::means(&x.values, width), (plan, shape));
+            let summing = tolerance::<f32>() + serial_error(plan, width);
+            assert_within(tolerance::<T>() + serial_error(plan, width), &out, &expected, plan);
+            assert_within(summing, &variances, &reference::variances(&x.values, width), (plan, shape));
+            assert_within(summing, &means, &reference::means(&x.values, width), (plan, shape));
         }
     }
     Ok(())
@@ -76,7 +83,7 @@ fn softmax<T: Float>(rig: &mut Rig) -> Result<()> {
         for plan in plans(rig) {
             let mut out = rig.output(&shape)?;
             rig.gpu.softmax_by(plan, &x, &mut out)?;
-            assert_close(&out, &expected, plan);
+            assert_within(tolerance::<T>() + serial_error(plan, width), &out, &expected, plan);
         }
     }
     Ok(())
@@ -167,7 +174,7 @@ fn wrong_shapes(rig: &mut Rig) -> Result<()> {
     assert_refused(gpu.layer_norm(&x, &fits, &fits, 0.0, other), "out");
     assert_refused(gpu.layer_norm_with_statistics(&x, (&fits, &fits, 0.0), out, other, None), "variances");
     assert_refused(gpu.softmax(&x, other), "out");
-    assert_refused(gpu.softmax(&tensor(&[])?, &mut tensor(&[])?), "needs an axis");
+    assert_refused(gpu.softmax(&tensor(&[])?, &mut tensor(&[])?), "1 or more axes");
     assert_refused(gpu.softmax_by(Some(RowPlan { rung: RowRung::Block, threads: 48 }), &x, out), "48 threads");
     assert_refused(gpu.centre_rows(out, other), "squares");
     assert_refused(gpu.l2_normalize(&x, other), "out");

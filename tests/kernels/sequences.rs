@@ -1,12 +1,12 @@
 //! Into a sequence of tokens and out of it: embedding and pooling.
 
-use crate::rig::{Case, Rig, assert_close, assert_refused};
+use crate::rig::{Case, Rig, assert_close, assert_refused, assert_within, tolerance};
 use ferroclip::Result;
 use ferroclip::cuda::Float;
 use ferroclip::unstable::reference;
 
 pub fn cases() -> Vec<Case> {
-    cases![gather<T>, mean_pool<T>, attention_pool<T>, empty_tensors, wrong_shapes]
+    cases![gather<T>, sinusoidal_positions<T>, mean_pool<T>, attention_pool<T>, empty_tensors, wrong_shapes]
 }
 
 fn gather<T: Float>(rig: &mut Rig) -> Result<()> {
@@ -25,6 +25,18 @@ fn gather<T: Float>(rig: &mut Rig) -> Result<()> {
         assert_close(&out, &alone, "tokens");
         rig.gpu.gather_rows((&tokens, &ids), Some((&positions, &places)), &mut out)?;
         assert_close(&out, &alone.iter().zip(added).map(|(a, b)| a + b).collect::<Vec<_>>(), "with positions");
+    }
+    Ok(())
+}
+
+fn sinusoidal_positions<T: Float>(rig: &mut Rig) -> Result<()> {
+    for shape @ [_, tokens, width] in [[1, 1, 1], [2, 49, 256], [3, 77, 33], [1, 1024, 6]] {
+        let mut x = rig.input::<T>(&shape)?;
+        rig.gpu.add_sinusoidal_positions(&mut x.tensor)?;
+        let waves = reference::sinusoidal_positions(tokens, width);
+        let expected: Vec<f64> = x.values.iter().zip(waves.iter().cycle()).map(|(x, wave)| x + wave).collect();
+        // The angle is an f32, whose error grows with the position.
+        assert_within(tolerance::<T>() + 4e-7 * tokens as f64, &x, &expected, shape);
     }
     Ok(())
 }
@@ -74,7 +86,7 @@ fn wrong_shapes(rig: &mut Rig) -> Result<()> {
     assert_refused(gpu.gather_rows((&table, &ids), Some((&narrow, &ids)), out), "positions");
     assert_refused(gpu.gather_rows((&table, &gpu.zeros(&[1])?), None, out), "1 ids");
     assert_refused(gpu.mean_pool(&table, out), "out");
-    assert_refused(gpu.mean_pool(&tensor(&[8])?, out), "2 axes");
+    assert_refused(gpu.mean_pool(&tensor(&[8])?, out), "2 or more axes");
     assert_refused(gpu.mean_pool(&tensor(&[2, 0, 8])?, out), "no mean");
     for (tokens, heads) in [(2, 0), (2, 3), (2, 4), (3, 2)] {
         assert_refused(gpu.attention_pool(&tensor(&[4, 11])?, tokens, heads, out), "attention_pool");

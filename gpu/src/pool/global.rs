@@ -4,7 +4,7 @@
 //! threads stand in rows of that many and stride down the tokens. Their sums meet through shuffles
 //! within a warp, and then through shared memory.
 
-use crate::arch::{block_index, block_size, lane, shuffle_xor, sync_block, thread_index, warp, WARP};
+use crate::arch::{block_index, block_size, lane, reciprocal, shuffle_xor, sync_block, thread_index, warp, WARP};
 use crate::divisor::Divisor;
 use crate::element::Float;
 use crate::reduce::{Block, Max, Reduction, Sum, Team, Warp};
@@ -54,7 +54,7 @@ struct Strip<T> {
 impl<T: Float> Sequences<T> {
     /// A number that a vector's length divides only if every vector is aligned.
     #[inline(always)]
-    pub fn alignment(&self) -> u32 {
+    fn alignment(&self) -> u32 {
         self.pitch | self.head_size
     }
 
@@ -79,6 +79,17 @@ impl<T: Float> Sequences<T> {
             token += block_size();
         }
         Block::reduce::<R>(mine)
+    }
+
+    #[inline(always)]
+    fn attend(&self) {
+        let strip = self.strip();
+        let scores = strip.x.at(self.heads.get() * self.head_size + strip.head);
+        let score = |token: u32| scores.get(token * self.pitch).to_f32();
+        let max = self.reduce_tokens::<Max>(score);
+        let weight = |token: u32| weight(score(token), max);
+        let scale = normaliser(self.reduce_tokens::<Sum>(weight));
+        vectorised!(T, self.alignment(), |N| self.weighted_sum::<N>(&strip, weight, scale))
     }
 
     /// Writes the strip's sums over the tokens, each weighted by `weight(token)`, times `scale`.
@@ -142,24 +153,18 @@ kernel! {
     /// The mean of each sequence's tokens.
     #[launch("basic", threads = 256)]
     pub fn mean_pool<T: Float>(p: &Sequences<T>) {
-        vectorised!(T, p.alignment(), |N| p.weighted_sum::<N>(&p.strip(), |_| 1.0, 1.0 / p.tokens as f32))
+        vectorised!(T, p.alignment(), |N| p.weighted_sum::<N>(&p.strip(), |_| 1.0, reciprocal(p.tokens as f32)))
     }
 
     /// Each head's tokens, weighted by the softmax of its scores. A token's scores follow its values.
     #[launch("basic", threads = 256)]
     pub fn attention_pool<T: Float>(p: &Sequences<T>) {
-        let strip = p.strip();
-        let scores = strip.x.at(p.heads.get() * p.head_size + strip.head);
-        let score = |token: u32| crate::element::Element::to_f32(scores.get(token * p.pitch));
-        let max = p.reduce_tokens::<Max>(score);
-        let weight = |token: u32| weight(score(token), max);
-        let scale = normaliser(p.reduce_tokens::<Sum>(weight));
-        vectorised!(T, p.alignment(), |N| p.weighted_sum::<N>(&strip, weight, scale))
+        p.attend()
     }
 
     /// The mean of each row, such as a plane of an NCHW image, a warp a row.
     #[launch("basic", threads = 256)]
     pub fn row_means<T: Float>(p: &RowMeans<T>) {
-        with_row!(T, Warp, p.x, |row| row.write_one(p.out, row.reduce_values::<Sum>(|x| x) / row.width as f32))
+        with_row!(T, Warp, p.x, |row| row.write_one(p.out, row.reduce_values::<Sum>(|x| x) * row.per_element()))
     }
 }

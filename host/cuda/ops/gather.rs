@@ -1,6 +1,5 @@
 //! Token and position embedding.
 
-use super::rows::split_rows;
 use crate::cuda::{Float, Gpu, Grid, Tensor};
 use crate::{Error, Result};
 use gpu::divisor::Divisor;
@@ -19,7 +18,7 @@ impl Gpu {
         positions: Option<(&Tensor<T>, &Tensor<u32>)>,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let (rows, width) = split_rows("gather_rows: out", out)?;
+        let (rows, [width]) = out.last_sizes("gather_rows: out")?;
         let rows = rows.iter().product();
         let lookup = |role: &str, (table, ids): (&Tensor<T>, &Tensor<u32>)| {
             let [table_rows, _] = table.sizes(role)?;

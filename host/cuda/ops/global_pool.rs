@@ -1,12 +1,12 @@
 //! Pooling over all of a sequence's tokens, or all of an image's pixels.
 
-use super::rows::{expect_something_to_average, split_rows};
-use crate::cuda::{Float, Gpu, Grid, Tensor};
+use super::rows::{RowPlan, expect_something_to_average};
+use crate::cuda::{Float, Gpu, Grid, Layout, Tensor};
 use crate::{Error, Result};
 use gpu::arch::WARP;
 use gpu::divisor::Divisor;
 use gpu::kernel::Kernel;
-use gpu::pool::global::{self, DEPTH, STRIP, Sequences, THREADS};
+use gpu::pool::global::{self, DEPTH, RowMeans, STRIP, Sequences, THREADS};
 use gpu::vector::len_for;
 
 /// Enough threads that one round of loads covers a sequence, if a block can have so many.
@@ -17,13 +17,27 @@ fn block_size(tokens: u32) -> u32 {
 impl Gpu {
     /// The mean over the tokens: `[.., tokens, width]` to `[.., width]`.
     pub fn mean_pool<T: Float>(&self, x: &Tensor<T>, out: &mut Tensor<T>) -> Result<()> {
-        let &[ref sequences @ .., tokens, width] = x.shape() else {
-            return Err(Error::Invalid(format!("mean_pool: x has shape {:?}, but needs 2 axes or more", x.shape())));
-        };
+        let (sequences, [tokens, width]) = x.last_sizes("mean_pool: x")?;
         out.expect_shape("mean_pool: out", &[sequences, &[width]].concat())?;
         expect_something_to_average("mean_pool", tokens, out)?;
         // SAFETY: `x` has `tokens` rows for each row of `out`, of the same width.
         unsafe { self.pool_sequences(global::mean_pool(), x, [tokens, width], [1, width], out) }
+    }
+
+    /// The mean of each channel over all spatial axes, into `out` of shape `[images, channels]`.
+    pub fn global_average_pool<T: Float>(&self, x: &Tensor<T>, layout: Layout, out: &mut Tensor<T>) -> Result<()> {
+        let (images, spatial, channels) = layout.split("global_average_pool: x", x.shape())?;
+        out.expect_shape("global_average_pool: out", &[images, channels])?;
+        let pixels = spatial.iter().product();
+        expect_something_to_average("global_average_pool", pixels, out)?;
+        if layout == Layout::ChannelsLast {
+            // SAFETY: `x` has `pixels` rows for each row of `out`, of the same width.
+            return unsafe { self.pool_sequences(global::mean_pool(), x, [pixels, channels], [1, channels], out) };
+        }
+        let p = RowMeans { x: self.rows(x, pixels)?, out: self.view(out)? };
+        let grid = RowPlan::WARPS.grid(p.x.count)?.moving(x.bytes() + out.bytes());
+        // SAFETY: each warp reads its own plane, and writes its own element.
+        unsafe { self.launch(global::row_means(), grid, &p) }
     }
 
     /// One row of `out` for each `tokens` rows of `x`: each head's values, weighted by the softmax of its
@@ -36,7 +50,7 @@ impl Gpu {
         heads: usize,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let (rows, pitch) = split_rows("attention_pool: x", x)?;
+        let (rows, [pitch]) = x.last_sizes("attention_pool: x")?;
         let [sequences, width] = out.sizes("attention_pool: out")?;
         let whole_heads = heads > 0 && width.is_multiple_of(heads) && width.saturating_add(heads) <= pitch;
         if !whole_heads || sequences.checked_mul(tokens) != Some(rows.iter().product()) {

@@ -73,12 +73,6 @@ pub(super) fn check_block_size(threads: u32) -> Result<()> {
     Err(Error::Invalid(format!("a block is 1 to 32 whole warps, not {threads} threads")))
 }
 
-/// The sizes that count a tensor's rows, and their width.
-pub(super) fn split_rows<'a, T: Value>(role: &str, x: &'a Tensor<T>) -> Result<(&'a [usize], usize)> {
-    let no_axis = || Error::Invalid(format!("{role} has shape [], but needs an axis"));
-    x.shape().split_last().map(|(&width, rows)| (rows, width)).ok_or_else(no_axis)
-}
-
 impl Gpu {
     /// `x` as rows of `width`. Rows with no elements are no rows.
     pub(super) fn rows<T: Value>(&self, x: &Tensor<T>, width: usize) -> Result<Rows<T::Device>> {
@@ -122,7 +116,7 @@ impl Gpu {
         variances: Option<&mut Tensor<f32>>,
         means: Option<&mut Tensor<f32>>,
     ) -> Result<()> {
-        let (rows, width) = split_rows("layer_norm: x", x)?;
+        let (rows, [width]) = x.last_sizes("layer_norm: x")?;
         gamma.expect_shape("layer_norm: gamma", &[width])?;
         beta.expect_shape("layer_norm: beta", &[width])?;
         out.expect_shape("layer_norm: out", x.shape())?;
@@ -156,7 +150,7 @@ impl Gpu {
     /// Softmax by a given plan, or the best.
     #[doc(hidden)]
     pub fn softmax_by<T: Float>(&self, plan: Option<RowPlan>, x: &Tensor<T>, out: &mut Tensor<T>) -> Result<()> {
-        let (_, width) = split_rows("softmax: x", x)?;
+        let (_, [width]) = x.last_sizes("softmax: x")?;
         out.expect_shape("softmax: out", x.shape())?;
         let p = softmax::Softmax { x: self.rows(x, width)?, out: self.view(out)? };
         let plan = plan.unwrap_or(RowPlan::best(width));
@@ -168,7 +162,7 @@ impl Gpu {
     /// Subtracts each row's mean, and leaves the sums of squares that a matmul's row scale reads.
     #[doc(hidden)]
     pub fn centre_rows<T: Float>(&self, x: &mut Tensor<T>, squares: &mut Tensor<f32>) -> Result<()> {
-        let (rows, width) = split_rows("centre_rows: x", x)?;
+        let (rows, [width]) = x.last_sizes("centre_rows: x")?;
         let parts = Squares::parts_for(width as u32);
         squares.expect_shape("centre_rows: squares", &[rows.iter().product(), parts as usize])?;
         let p = norm::Centre { x: self.rows(x, width)?, squares: Squares { sums: self.view(squares)?, parts } };
@@ -179,7 +173,7 @@ impl Gpu {
 
     /// Scales each row to unit length. A row of zeros stays so.
     pub fn l2_normalize<T: Float>(&self, x: &Tensor<T>, out: &mut Tensor<f32>) -> Result<()> {
-        let (_, width) = split_rows("l2_normalize: x", x)?;
+        let (_, [width]) = x.last_sizes("l2_normalize: x")?;
         out.expect_shape("l2_normalize: out", x.shape())?;
         let p = norm::UnitLength { x: self.rows(x, width)?, out: self.view(out)? };
         let grid = RowPlan::WARPS.grid(p.x.count)?.moving(x.bytes() + out.bytes());

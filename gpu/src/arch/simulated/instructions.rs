@@ -151,6 +151,11 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     }
 }
 
+/// sin(x).
+pub fn sine(x: f32) -> f32 {
+    x.sin()
+}
+
 /// tanh(x), which the GPU gives to 11 bits only.
 pub fn fast_tanh(x: f32) -> f32 {
     x.tanh()
