@@ -6,6 +6,7 @@ The stores are written here, from docs/storage.md, and every answer is checked a
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -48,34 +49,37 @@ def write_part(store: Path, number: int, query: npt.NDArray[np.float32]) -> npt.
     }
     table = pa.table(columns, metadata={"ferroclip": json.dumps({"captions": False, "replaces": None})})
     pq.write_table(table, store / f"metadata/metadata_{number:011}.parquet", row_group_size=1024)
-    return stored.astype(np.float32) @ query
+    return np.asarray(stored.astype(np.float32) @ query)
 
 
-def time_search(store: Path, expected: list[str]) -> list[float]:
-    seconds = []
+def processor_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def time_search(store: Path, rows: int, expected: list[str]) -> None:
+    seconds, before = [], processor_seconds()
     for _ in range(RUNS):
         start = time.perf_counter()
         hits = ferroclip("search", "--like", PHOTO, "--index", store, "--top", str(TOP), "--json")
         seconds.append(time.perf_counter() - start)
         assert [json.loads(hit)["image"] for hit in hits.splitlines()] == expected
-    return seconds
-
-
-def report(rows: int, seconds: list[float]) -> None:
-    print(f"| {rows:,} | {statistics.median(seconds):.3f} | {min(seconds):.3f} to {max(seconds):.3f} |")
+    spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+    processor = (processor_seconds() - before) / RUNS
+    print(f"| {rows:,} | {statistics.median(seconds):.2f} | {spread} | {processor:.2f} |")
 
 
 def main(store: Path) -> None:
     ferroclip("embed", PHOTO, "--out", store)
     query = np.array(json.loads(ferroclip("embed", PHOTO))["embedding"], dtype=np.float32)
-    print("| Rows | Seconds, median | Range |\n| ---: | ---: | ---: |")
-    report(1, time_search(store, [str(PHOTO)]))
+    print("| Rows | Seconds, median | Range | Processor seconds |\n| ---: | ---: | ---: | ---: |")
+    time_search(store, 1, [str(PHOTO)])
 
     cosines: list[npt.NDArray[np.float32]] = []
     for size in SIZES:
         cosines += [write_part(store, number, query) for number in range(len(cosines), size // PART_ROWS)]
         best = np.argsort(-np.concatenate(cosines))[:TOP]
-        report(size, time_search(store, [f"/{row}" for row in best]))
+        time_search(store, size, [f"/{row}" for row in best])
 
 
 if __name__ == "__main__":

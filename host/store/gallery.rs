@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::collect::cause;
 use super::{At, Hit};
-use crate::Result;
 use crate::input::image::{RgbImage, decode, open};
 use crate::input::source::read_member;
+use crate::{Error, Result};
 
 const STYLE: &str = include_str!("gallery.css");
 /// The long side, in pixels: sharp on a dense screen.
@@ -51,6 +51,8 @@ pub fn write_gallery(path: &Path, query: &str, like: Option<&Path>, hits: &[Hit]
 
 fn figure(hit: &Hit) -> String {
     let image = match &hit.member {
+        // Opening a named pipe would wait for ever.
+        _ if hit.file.exists() && !hit.file.is_file() => Err(Error::file(&hit.file, "not a regular file")),
         None => open(&hit.file),
         Some(member) => read_member(&hit.file, member).at(&hit.file).and_then(|bytes| decode(&bytes, member)),
     };

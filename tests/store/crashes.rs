@@ -140,6 +140,8 @@ fn a_second_writer_of_a_shard_is_refused_while_other_shards_go_on() {
     drop(pipe);
     Run::from(first.wait_with_output().unwrap()).counts(2, 0, 0);
     sandbox.assert_holds("out", 0..4);
+    // The pipe is still there, with nobody to fill it.
+    sandbox.run("search cat --index out --html page.html").succeeded();
 }
 
 #[test]
