@@ -32,6 +32,7 @@ class Answers:
 
 def answers(folder: Path, images: Sequence[Path], texts: Sequence[str], device: str = "cpu") -> Answers:
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     torch.backends.cuda.matmul.allow_tf32 = False
     # cuDNN would use TF32 for the patches, and is slow to start.
     torch.backends.cudnn.enabled = False

@@ -11,7 +11,7 @@ import shutil
 import string
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import tokenizers
 import torch
@@ -81,7 +81,9 @@ def clip_vocabulary() -> tuple[dict[str, int], list[tuple[str, str]]]:
 
 def small_tokenizer(family: str) -> Any:
     if family == "clip":
-        return transformers.CLIPTokenizer(*clip_vocabulary())
+        vocabulary, merges = clip_vocabulary()
+        # It takes pairs, whatever its annotation says.
+        return transformers.CLIPTokenizer(vocabulary, cast(Any, merges))
     pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, *string.digits]
     pieces += ["▁" + word for word in WORDS]
     tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 2))
@@ -157,6 +159,7 @@ def write(shape: Shape, folder: Path) -> Path:
     """Writes a checkpoint, unless `folder` exists. It appears whole or not at all."""
     if not folder.exists():
         transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()
         partial = folder.with_name(folder.name + ".partial")
         shutil.rmtree(partial, ignore_errors=True)
         for part in build(shape):

@@ -100,18 +100,7 @@ impl Hub {
         if self.offline {
             return Err(self.unreachable(name, "HF_HUB_OFFLINE is set"));
         }
-        let url = |revision: &str| format!("{}/{}/resolve/{revision}/{name}", self.endpoint, self.id);
-        let commit_of =
-            |head: &Response<Body>| header(head, "x-repo-commit").filter(|hash| is_plain_name(hash));
-        let mut revision = "main".to_owned();
-        let mut head = self.request(Method::HEAD, name, url(&revision))?;
-        if let Some(cached) = self.cache.commit()
-            && commit_of(&head).is_some_and(|latest| latest != cached)
-        {
-            revision = cached;
-            head = self.request(Method::HEAD, name, url(&revision))?;
-        }
-
+        let (url, head) = self.describe(name)?;
         // A large file is a redirect to its storage, with `x-linked-` headers that describe it.
         let etag = header(&head, "x-linked-etag").or_else(|| header(&head, "etag"));
         let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"').to_owned());
@@ -119,10 +108,9 @@ impl Hub {
         let size = size.and_then(|size| size.parse().ok());
         let no_such_file = header(&head, "x-error-code").is_none_or(|code| code == "EntryNotFound");
         match (head.status().as_u16(), commit_of(&head), etag.filter(|etag| is_plain_name(etag)), size) {
-            (200..=399, Some(commit), Some(etag), Some(size)) => self
-                .cache
-                .add(name, &commit, &etag, |file| self.copy(name, url(&revision), size, file))
-                .map(Some),
+            (200..=399, Some(commit), Some(etag), Some(size)) => {
+                self.cache.add(name, &commit, &etag, |file| self.copy(name, url, size, file)).map(Some)
+            }
             (200..=399, ..) => {
                 Err(self.unreachable(name, format!("{} does not answer as a hub does", self.endpoint)))
             }
@@ -141,6 +129,19 @@ impl Hub {
                 })
             }
             (status, ..) => Err(self.unreachable(name, format!("{} answered HTTP {status}", self.endpoint))),
+        }
+    }
+
+    /// A file's URL and its headers, at the latest commit unless the cache holds an older one.
+    fn describe(&self, name: &str) -> Result<(String, Response<Body>)> {
+        let at = |revision: &str| {
+            let url = format!("{}/{}/resolve/{revision}/{name}", self.endpoint, self.id);
+            self.request(Method::HEAD, name, url.clone()).map(|head| (url, head))
+        };
+        let (url, head) = at("main")?;
+        match (self.cache.commit(), commit_of(&head)) {
+            (Some(cached), Some(latest)) if cached != latest => at(&cached),
+            _ => Ok((url, head)),
         }
     }
 
@@ -168,9 +169,8 @@ impl Hub {
             }
             said.clone_from(response.headers());
             let described = method == Method::HEAD && header(&response, "x-linked-size").is_some();
-            url = match header(&response, "location")
-                .filter(|_| response.status().is_redirection() && !described)
-            {
+            let follow = response.status().is_redirection() && !described;
+            url = match header(&response, "location").filter(|_| follow) {
                 Some(path) if path.starts_with('/') => server + &path,
                 Some(url) => url,
                 None => return Ok(response),
@@ -231,6 +231,10 @@ fn agent(read_timeout: Duration) -> Agent {
 fn origin(url: &str) -> Option<String> {
     let uri: Uri = url.parse().ok()?;
     Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
+}
+
+fn commit_of(response: &Response<Body>) -> Option<String> {
+    header(response, "x-repo-commit").filter(|commit| is_plain_name(commit))
 }
 
 fn header(response: &Response<Body>, name: &str) -> Option<String> {
