@@ -91,6 +91,8 @@ def kinds(photo: Image.Image) -> Iterator[tuple[str, bytes]]:
     for name, options in {
         "ycck.jpg": "-colorspace cmyk -sampling-factor 2x2",
         "interlaced-16-bit.png": "-blur 1x1 -define png:bit-depth=16 -interlace PNG",
+        "555.bmp": "-define bmp:subtype=RGB555",
+        "565.bmp": "-define bmp:subtype=RGB565",
         "run-length.bmp": "-colors 50 -compress rle",
         "big-endian-16-bit.tiff": "-blur 1x1 -depth 16 -define tiff:endian=msb -orient right-top",
         "planes.tiff": "-interlace plane -compress zip",

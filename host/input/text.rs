@@ -21,13 +21,14 @@ pub fn caption(path: impl AsRef<Path>) -> Result<String> {
 
 /// [`lines`] for a file in memory, which an error calls `name`.
 pub fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>> {
-    let text = decode(bytes).filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| Error::file(name.as_ref(), "not text in UTF-8, UTF-16 or Windows-1252"))?;
-
-    // Joining files leaves byte order marks at the starts of lines, and DOS ends a file with Ctrl-Z.
-    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}');
-    let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank));
-    Ok(lines.filter(|line| !line.is_empty()).map(String::from).collect())
+    // Joining files leaves byte order marks, fixed-width exports leave zeros, and DOS leaves Ctrl-Z.
+    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}');
+    let split = |text: String| {
+        let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank));
+        lines.filter(|line| !line.is_empty()).map(|line| (!line.contains('\0')).then(|| line.into())).collect()
+    };
+    let not_text = || Error::file(name.as_ref(), "not text in UTF-8, UTF-16 or Windows-1252");
+    decode(bytes).and_then(split).ok_or_else(not_text)
 }
 
 /// [`caption`] for a file in memory, which an error calls `name`.
@@ -51,23 +52,23 @@ fn decode(bytes: &[u8]) -> Option<String> {
 
 /// The byte order of `bytes`, if they are UTF-16.
 fn utf16(bytes: &[u8]) -> Option<&'static Encoding> {
-    // No other text has zeros, or is full of the control codes that number UTF-16's alphabets.
-    let is_high_byte = |byte: u8| byte < 0x11 && !byte.is_ascii_whitespace();
-    let high_bytes = bytes.iter().filter(|&&byte| is_high_byte(byte)).count();
-    match bytes {
-        [0xff, 0xfe, ..] => Some(UTF_16LE),
-        [0xfe, 0xff, ..] => Some(UTF_16BE),
-        _ if bytes.contains(&0) || high_bytes * 3 > bytes.len() => {
-            let evidence = |high: usize| {
-                let units = bytes.as_chunks::<2>().0.iter();
-                let spaces =
-                    units.clone().filter(|unit| unit[high] == 0 && unit[1 - high].is_ascii_whitespace());
-                (spaces.count(), units.filter(|unit| is_high_byte(unit[high])).count())
-            };
-            Some(if evidence(0) > evidence(1) { UTF_16BE } else { UTF_16LE })
-        }
-        _ => None,
-    }
+    let units = match bytes {
+        [0xff, 0xfe, ..] => return Some(UTF_16LE),
+        [0xfe, 0xff, ..] => return Some(UTF_16BE),
+        _ => bytes.as_chunks::<2>().0,
+    };
+    // With no mark, go by the characters that could be spaces, and by those that could be letters of
+    // an alphabet, whose high bytes are control codes.
+    let evidence = |high: usize| {
+        let is_space = |unit: &&[u8; 2]| unit[high] == 0 && unit[1 - high].is_ascii_whitespace();
+        let is_letter = |unit: &&[u8; 2]| unit[high] < 0x11 && !unit[high].is_ascii_whitespace() && unit[1 - high] != 0;
+        (units.iter().filter(is_space).count(), units.iter().filter(is_letter).count())
+    };
+    let (encoding, (spaces, letters)) =
+        if evidence(0) > evidence(1) { (UTF_16BE, evidence(0)) } else { (UTF_16LE, evidence(1)) };
+    // Chinese has no such letters, but more than a few characters of it are hardly ever valid UTF-8.
+    let ideographs = spaces > 0 && (units.len() < 4 || str::from_utf8(bytes).is_err());
+    (letters * 2 > units.len() || ideographs).then_some(encoding)
 }
 
 #[cfg(test)]
@@ -105,6 +106,13 @@ mod tests {
     #[test]
     fn a_file_may_change_its_encoding_from_line_to_line() {
         assert_eq!(decode_caption(b"caf\xc3\xa9\r\n\r\ncaf\xe9\r\n", "a.txt").unwrap(), "café\ncafé");
+    }
+
+    #[test]
+    fn zeros_at_the_ends_of_lines_do_not_make_utf16() {
+        for file in [&b"cat\nblack dog\0"[..], b"cat\0\nblack dog\0\n", b"cat\0\0\0\0\0\0\nblack dog\n"] {
+            assert_eq!(decode_lines(file, "labels.txt").unwrap(), ["cat", "black dog"], "{file:?}");
+        }
     }
 
     #[test]

@@ -31,7 +31,13 @@ pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fau
         stored: decoder.dimensions(),
         orientation: exif::orientation(exif.as_deref(), xmp.as_deref()),
         scratch: unconverted + whole_frame,
-        read: Box::new(move |out| read(decoder, out)),
+        read: Box::new(move |out| {
+            read(decoder, out)?;
+            if format == ImageFormat::Bmp {
+                round_like_pillow(bytes, out);
+            }
+            Ok(())
+        }),
     })
 }
 
@@ -64,6 +70,20 @@ fn read(decoder: impl ImageDecoder, out: &mut [u8]) -> Result<(), Fault> {
         *rgb = [pixel[high], pixel[high + step], pixel[high + 2 * step]];
     }
     Ok(())
+}
+
+/// The decoder widens a 16-bit BMP's five or six bits to the nearest byte, and Pillow rounds down.
+/// That is enough to move an embedding.
+fn round_like_pillow(bmp: &[u8], pixels: &mut [u8]) {
+    // The header's length; the bits a pixel and whether there are masks; the mask for red.
+    let levels: [u32; 3] = match (bmp.get(14), bmp.get(28..31), bmp.get(54..56)) {
+        (Some(40..), Some([16, 0, 0]), _) | (Some(40..), Some([16, 0, 3]), Some([0, 0x7c])) => [31, 31, 31],
+        (Some(40..), Some([16, 0, 3]), Some([0, 0xf8])) => [31, 63, 31],
+        _ => return,
+    };
+    for (byte, levels) in pixels.iter_mut().zip(levels.iter().cycle()) {
+        *byte = ((u32::from(*byte) * levels + 127) / 255 * 255 / levels) as u8;
+    }
 }
 
 /// Finds a chunk anywhere in a PNG file. The decoder sees only those that come before the pixels.
