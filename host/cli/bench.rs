@@ -36,7 +36,10 @@ pub fn run(_: Args, shared: &Shared) -> Outcome {
     report("images", images, flops, pass)?;
     if let (Some(gpu), Some(ceilings)) = (&gpu, &ceilings) {
         let used = gpu.info().total_memory - gpu.free_memory()?;
-        line(format!("GPU memory in use, with the driver's and other programs': {:.2} GB", used as f64 / 1e9))?;
+        line(format!(
+            "GPU memory in use, with the driver's and other programs': {:.2} GB",
+            used as f64 / 1e9
+        ))?;
         profile(gpu, ceilings, pass)?;
     }
     if images > 1 {
@@ -98,7 +101,10 @@ impl Ceilings {
         let (mut out, mut copy) = (gpu.zeros(&[SIDE, SIDE])?, gpu.zeros(&[SIDE, SIDE])?);
         let matmul = best_seconds(gpu, || gpu.matmul(&a, &a, Epilogue::new(), &mut out))?;
         let copying = best_seconds(gpu, || copy.copy_from(&out))?;
-        Ok(Self { flops: (2 * SIDE * SIDE * DEPTH) as f64 / matmul, bytes: (4 * SIDE * SIDE) as f64 / copying })
+        Ok(Self {
+            flops: (2 * SIDE * SIDE * DEPTH) as f64 / matmul,
+            bytes: (4 * SIDE * SIDE) as f64 / copying,
+        })
     }
 
     /// The least seconds in which `work` could be done.
@@ -129,10 +135,16 @@ fn profile(gpu: &Gpu, ceilings: &Ceilings, pass: &mut dyn Pass) -> Outcome {
     rows.sort_by_key(|(row, _)| std::cmp::Reverse(row.time));
 
     line("")?;
-    line("  kernel                    size               launches   us each  TFLOP/s   TB/s  of pass  of ceiling")?;
+    line(
+        "  kernel                    size               launches   us each  TFLOP/s   TB/s  of pass  of ceiling",
+    )?;
     for (Sample { kernel, work, time }, launches) in rows {
         let seconds = time.as_secs_f64() / f64::from(launches);
-        let size = if work.shape == [0; 3] { String::new() } else { work.shape.map(|size| size.to_string()).join("x") };
+        let size = if work.shape == [0; 3] {
+            String::new()
+        } else {
+            work.shape.map(|size| size.to_string()).join("x")
+        };
         line(format!(
             "  {kernel:<25} {size:<18} {:>8} {:>9.1} {:>8.0} {:>6.2} {:>7.1}% {:>10.0}%",
             launches / PROFILED_PASSES,

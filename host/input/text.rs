@@ -25,7 +25,10 @@ pub fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>>
     let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}');
     let split = |text: String| {
         let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank));
-        lines.filter(|line| !line.is_empty()).map(|line| (!line.contains('\0')).then(|| line.into())).collect()
+        lines
+            .filter(|line| !line.is_empty())
+            .map(|line| (!line.contains('\0')).then(|| line.into()))
+            .collect()
     };
     let not_text = || Error::file(name.as_ref(), "not text in UTF-8, UTF-16 or Windows-1252");
     decode(bytes).and_then(split).ok_or_else(not_text)
@@ -61,7 +64,8 @@ fn utf16(bytes: &[u8]) -> Option<&'static Encoding> {
     // an alphabet, whose high bytes are control codes.
     let evidence = |high: usize| {
         let is_space = |unit: &&[u8; 2]| unit[high] == 0 && unit[1 - high].is_ascii_whitespace();
-        let is_letter = |unit: &&[u8; 2]| unit[high] < 0x11 && !unit[high].is_ascii_whitespace() && unit[1 - high] != 0;
+        let is_letter =
+            |unit: &&[u8; 2]| unit[high] < 0x11 && !unit[high].is_ascii_whitespace() && unit[1 - high] != 0;
         (units.iter().filter(is_space).count(), units.iter().filter(is_letter).count())
     };
     let (encoding, (spaces, letters)) =

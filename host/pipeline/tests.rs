@@ -1,13 +1,8 @@
-use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use ::image::RgbImage;
-
 use super::*;
 use crate::Options;
-use crate::cpu::dot;
-use crate::cuda::Gpu;
 use crate::testing::fixture;
 
 const BATCH: usize = 3;
@@ -19,69 +14,6 @@ fn on_cpu(name: &str) -> Model {
 
 fn photo(tag: usize) -> Item<usize> {
     Item { tag, image: Ok(Image::File(fixture("pillow/422.jpg"))), caption: None }
-}
-
-/// Every item must come back in its turn, with what the model gives for it alone.
-fn check_a_mixed_stream(mut model: Model) {
-    let folder = tempfile::tempdir().unwrap();
-    let too_large_for_a_batch = folder.path().join("large.bmp");
-    let stripes = RgbImage::from_fn(1300, 1100, |x, y| [(x / 5) as u8, (y / 3) as u8, (x ^ y) as u8].into());
-    stripes.save(&too_large_for_a_batch).unwrap();
-
-    let [good, bad] = ["images", "broken"].map(|kind| move |name| fixture("inputs").join(kind).join(name));
-    let files = [
-        (good("rocket-640x427.jpg"), Some("a rocket")),
-        (bad("cut-in-half.jpg"), Some("lost with its image")),
-        (good("exif-6.jpg"), Some("a cup of coffee")),
-        // A whole batch of failures.
-        (bad("empty.png"), None),
-        (bad("missing.png"), None),
-        (bad("web-page.jpg"), None),
-        (too_large_for_a_batch, None),
-        (good("1x20000.png"), Some("")),
-        (good("one-pixel.png"), None),
-        // These get a room that has been used.
-        (good("alpha.png"), None),
-        (good("cat-progressive.jpg"), Some("a photo of a cat")),
-    ];
-    let items = files.iter().enumerate().map(|(tag, (path, caption))| {
-        let bytes = fs::read(path).ok().filter(|_| tag % 2 == 0);
-        Item { tag, image: Ok(Image::new(path.clone(), bytes)), caption: caption.map(String::from) }
-    });
-    let mut results = Vec::new();
-    embed(&mut model, items, |tag, result| {
-        assert_eq!(tag, results.len());
-        results.push(result);
-        Result::<()>::Ok(())
-    })
-    .unwrap();
-
-    assert_eq!(results.len(), files.len());
-    for ((path, caption), result) in files.iter().zip(results) {
-        match model.embed_images(&[path]) {
-            Ok(alone) => {
-                let Embeddings { image, text } = result.unwrap();
-                assert!(dot(&image, &alone[0]) > 0.99999, "{path:?}");
-                let alone = caption.map(|caption| model.embed_texts(&[caption]).unwrap());
-                assert_eq!(text.is_some(), alone.is_some(), "{path:?}");
-                assert!(
-                    text.zip(alone).is_none_or(|(text, alone)| dot(&text, &alone[0]) > 0.99999),
-                    "{path:?}"
-                );
-            }
-            Err(error) => assert_eq!(result.unwrap_err().to_string(), error.to_string()),
-        }
-    }
-}
-
-#[test]
-fn a_mixed_stream_on_the_cpu() {
-    check_a_mixed_stream(on_cpu("tiny-clip"));
-}
-
-#[test]
-fn a_mixed_stream_on_the_simulator() {
-    check_a_mixed_stream(Model::load_on(fixture("awkward-clip"), Gpu::simulator(), Some(BATCH)).unwrap());
 }
 
 #[test]

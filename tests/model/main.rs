@@ -4,6 +4,7 @@ mod answers;
 mod checkpoints;
 mod embedding;
 mod folder;
+mod pipeline;
 
 use std::path::{Path, PathBuf};
 
@@ -74,6 +75,8 @@ fn main() {
                 trials.push(place.trial(format!("{place_name}::{model}::{name}"), fixture(model), check));
             }
         }
+        let name = format!("{place_name}::pipeline");
+        trials.push(place.trial(name, fixture("awkward-clip"), pipeline::matches_one_at_a_time));
         // The simulator would take hours over a full-size model.
         if matches!(place, Place::Simulator(_)) {
             continue;
