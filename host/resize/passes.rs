@@ -17,15 +17,14 @@ impl Plan {
         let row_between = self.between().0 * 3;
         vectorised(
             #[inline(always)]
-            || match self.vertical_first {
-                true => horizontal(
-                    &self.horizontal,
-                    &Vec::from_iter(vertical(&self.vertical, &used).chunks(row_between)),
-                ),
-                false => vertical(
-                    &self.vertical,
-                    &Vec::from_iter(horizontal(&self.horizontal, &used).chunks(row_between)),
-                ),
+            || {
+                if self.vertical_first {
+                    let between = vertical(&self.vertical, &used);
+                    horizontal(&self.horizontal, &Vec::from_iter(between.chunks(row_between)))
+                } else {
+                    let between = horizontal(&self.horizontal, &used);
+                    vertical(&self.vertical, &Vec::from_iter(between.chunks(row_between)))
+                }
             },
         )
     }

@@ -71,6 +71,13 @@ pub(crate) struct Staging {
     queue: Gpu,
 }
 
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // The last upload may still be reading it. If that fails, the batch's kernels report it.
+        self.queue.synchronize().ok();
+    }
+}
+
 impl ImageBatch {
     /// A batch of up to `slots` images, to be resized to `output`. It takes about `bytes` of memory,
     /// and has fewer slots if that is short.
