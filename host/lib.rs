@@ -1,6 +1,8 @@
 //! CLIP and SigLIP inference on GPU kernels written in Rust.
 
+#[doc(hidden)]
 mod backend;
+#[doc(hidden)]
 mod cpu;
 pub mod cuda;
 
@@ -13,6 +15,7 @@ mod path;
 #[doc(hidden)]
 pub mod pipeline;
 mod store;
+#[doc(hidden)]
 mod resize;
 #[cfg(test)]
 mod testing;
@@ -29,6 +32,17 @@ pub mod unstable {
         pub use crate::reference::*;
     }
 
+    /// The operations that a model is made of. [`Gpu`](crate::cuda::Gpu) has them too.
+    pub mod backend {
+        pub use crate::backend::{Backend, Linear, Norm, Sequences};
+        pub use crate::cpu::Cpu;
+    }
+
+    /// The small untrained model of `ferroclip tutorial`.
+    pub mod tutorial {
+        pub use crate::model::tutorial::*;
+    }
+
     pub use crate::cpu::dot;
     pub use crate::model::checkpoint::{Checkpoint, Stored};
     pub use crate::model::repository::Repository;
@@ -36,5 +50,6 @@ pub mod unstable {
     pub use crate::model::tower::Pass;
     pub use crate::model::{Identity, TowerShape, check_finite};
     pub use crate::path::path_text;
+    pub use crate::resize::{Filter, Resize, Size};
     pub use crate::store::*;
 }

@@ -10,14 +10,18 @@ use serde_json::Value;
 const PHOTO: &str = "tests/fixtures/inputs/images/plain.png";
 const CAT: &str = "tests/fixtures/inputs/images/cat-progressive.jpg";
 
-/// The program with a tiny model, and no GPU in sight whatever the machine has.
-fn ferroclip(model: &str, arguments: &[&str]) -> Command {
+/// The program, with no GPU in sight whatever the machine has.
+fn program(arguments: &[&str]) -> Command {
     let program = std::env::var_os("FERROCLIP_BIN").unwrap_or(env!("CARGO_BIN_EXE_ferroclip").into());
     let mut command = Command::new(program);
+    command.args(arguments).env("CUDA_VISIBLE_DEVICES", "");
     command
-        .args(arguments)
-        .args(["--model", &format!("tests/fixtures/{model}")])
-        .env("CUDA_VISIBLE_DEVICES", "");
+}
+
+/// The program with a tiny model.
+fn ferroclip(model: &str, arguments: &[&str]) -> Command {
+    let mut command = program(arguments);
+    command.args(["--model", &format!("tests/fixtures/{model}")]);
     command
 }
 
@@ -67,6 +71,39 @@ fn the_demo_prints_cosines_the_device_and_times() {
         assert!(out.contains(part), "{out}");
     }
     assert!(err.starts_with("device: CPU") && err.contains("no usable GPU: "), "{err}");
+}
+
+/// The program with no model named, an empty cache, and no network.
+fn offline(cache: &tempfile::TempDir, arguments: &[&str]) -> Command {
+    let mut command = program(arguments);
+    command.env("HF_HUB_CACHE", cache.path()).env("HF_HUB_OFFLINE", "1");
+    command
+}
+
+#[test]
+fn with_no_model_to_be_had_only_the_demo_runs_the_tutorial() {
+    let cache = tempfile::tempdir().unwrap();
+    let Run { out, err } = run(&mut offline(&cache, &[]), 0);
+    for part in
+        [ferroclip::DEFAULT_MODEL, "HF_HUB_OFFLINE", "`ferroclip tutorial` instead", "in the simulator"]
+    {
+        assert!(err.contains(part), "{err}");
+    }
+    let [cpu, gpu]: [f64; 2] = ["CPU", "GPU"].map(|device| {
+        let prefix = format!("{device} cosine similarity: ");
+        out.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+    });
+    assert!((cpu - gpu).abs() < 1e-5 && cpu != 0.0, "{out}");
+    for part in ["CPU time", "host-to-device copy", "kernels", "device-to-host copy", "total"] {
+        assert!(out.contains(part), "{out}");
+    }
+
+    let others: [&[&str]; 3] =
+        [&["embed", PHOTO], &["--model", "some/model"], &["tutorial", "--device", "cuda"]];
+    for arguments in others {
+        let outcome = run(&mut offline(&cache, arguments), 1);
+        assert_eq!((outcome.errors().len(), &*outcome.out), (1, ""), "{}", outcome.err);
+    }
 }
 
 #[test]

@@ -3,10 +3,11 @@
 use std::time::Instant;
 
 use ferroclip::input::image;
-use ferroclip::{Model, Result};
+use ferroclip::{Error, Model, Result};
 
 use crate::options::Shared;
-use crate::output::{Outcome, line, path_text};
+use crate::output::{Failure, Outcome, line, note, path_text, times};
+use crate::tutorial;
 
 const PHOTOS: [(&str, &[u8]); 3] = [
     ("cat", include_bytes!("../../tests/fixtures/inputs/images/cat-progressive.jpg")),
@@ -18,6 +19,18 @@ const CAPTIONS: [&str; 4] =
     ["a photo of a cat", "a cup of coffee", "a rocket on its launch pad", "a bicycle in the snow"];
 
 pub fn run(shared: &Shared) -> Outcome {
+    match photos_against_captions(shared) {
+        // A first run with no network still has something to show. A model that was asked for has no stand-in.
+        Err(Failure::Fatal(why @ Error::Unreachable { .. })) if shared.model.is_none() => {
+            note(why);
+            note("Running `ferroclip tutorial` instead, which needs no download.");
+            tutorial::run(shared)
+        }
+        outcome => outcome,
+    }
+}
+
+fn photos_against_captions(shared: &Shared) -> Outcome {
     let mut model = shared.load()?;
     let mut pixels = Vec::new();
     for (name, file) in PHOTOS {
@@ -37,13 +50,7 @@ pub fn run(shared: &Shared) -> Outcome {
     line(format!("Device: {}", model.device_name()))?;
     line(format!("Photos: {CREDIT}"))?;
     line("")?;
-    let times = [
-        ("host-to-device copy", timings.host_to_device),
-        ("kernels", timings.kernels),
-        ("device-to-host copy", timings.device_to_host),
-        ("total", total),
-    ];
-    times.iter().try_for_each(|(step, time)| line(format!("{step:20}{:10.3} ms", time.as_secs_f64() * 1e3)))
+    times(timings, total)
 }
 
 /// A row of cosines for each caption.

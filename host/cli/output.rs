@@ -6,7 +6,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use ferroclip::unstable::Timings;
 pub use ferroclip::unstable::path_text;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -49,6 +51,19 @@ pub fn error(error: impl Display) {
 /// Writes one line to standard output.
 pub fn line(line: impl Display) -> Outcome {
     Ok(writeln!(io::stdout(), "{}", printable(line))?)
+}
+
+/// Writes how long one step took.
+pub fn time(step: &str, time: Duration) -> Outcome {
+    line(format!("{step:20}{:10.3} ms", time.as_secs_f64() * 1e3))
+}
+
+/// Writes where a device's time went.
+pub fn times(timings: Timings, total: Duration) -> Outcome {
+    time("host-to-device copy", timings.host_to_device)?;
+    time("kernels", timings.kernels)?;
+    time("device-to-host copy", timings.device_to_host)?;
+    time("total", total)
 }
 
 /// Writes one line of JSON to standard output.

@@ -16,6 +16,7 @@ pub(crate) mod repository;
 pub(crate) mod runner;
 mod tokenizer;
 pub(crate) mod tower;
+pub(crate) mod tutorial;
 mod unstable;
 mod weights;
 
