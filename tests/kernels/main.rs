@@ -8,6 +8,7 @@ mod rig;
 
 mod attention;
 mod conv;
+mod examples;
 mod fused;
 mod matmul;
 mod elementwise;
@@ -34,7 +35,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
 fn main() -> ExitCode {
     let seed = std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
     let has_gpu = Gpu::open(0).inspect_err(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_ok();
-    let mut trials = Vec::new();
+    let mut trials = examples::trials(has_gpu);
     for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {
         let simulated = move || Ok(run(&mut Rig::new(Gpu::simulator(), false, seed))?);
         let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(true), true, seed))?);
