@@ -3,7 +3,7 @@
 //! A team of threads takes each row, as [`crate::row`] describes. The variance is taken about the
 //! mean, because E[x²] − E[x]² cancels when the mean is large.
 
-use crate::arch::{lane, rsqrt, WARP};
+use crate::arch::{abs, lane, rsqrt, WARP};
 use crate::element::Float;
 use crate::epilogue::Squares;
 use crate::reduce::{Block, Max, Sum, Team, Thread, Warp};
@@ -75,7 +75,7 @@ pub struct UnitLength<T> {
 #[inline(always)]
 fn unit_length<T: Float, const N: usize>(p: &UnitLength<T>, row: Row<T, Warp, N>) {
     // With the largest value brought to 1, the squares neither overflow nor vanish.
-    let shrink = 1.0 / row.reduce_values::<Max>(|x| x.max(-x)).max(f32::MIN_POSITIVE);
+    let shrink = 1.0 / row.reduce_values::<Max>(abs).max(f32::MIN_POSITIVE);
     let squares = row.reduce_values::<Sum>(|x| (x * shrink) * (x * shrink));
     let scale = if squares == 0.0 { 0.0 } else { rsqrt(squares) };
     row.write(p.out, #[inline(always)] |_, x| x * shrink * scale);

@@ -151,13 +151,13 @@ pub struct RowMeans<T> {
 
 kernel! {
     /// The mean of each sequence's tokens.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 4)]
     pub fn mean_pool<T: Float>(p: &Sequences<T>) {
         vectorised!(T, p.alignment(), |N| p.weighted_sum::<N>(&p.strip(), |_| 1.0, reciprocal(p.tokens as f32)))
     }
 
     /// Each head's tokens, weighted by the softmax of its scores. A token's scores follow its values.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 4)]
     pub fn attention_pool<T: Float>(p: &Sequences<T>) {
         p.attend()
     }

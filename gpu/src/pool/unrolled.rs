@@ -4,32 +4,58 @@
 //! With channels last, a vector is the channels of one pixel. In a plane it is a run of pixels: the
 //! thread reduces the window's rows as vectors, and then slides the window along its own registers.
 
-use super::Pool;
-use crate::arch::select;
+use super::{MaxOrNan, Pool};
+use crate::arch::{abs, select};
 use crate::element::Float;
-use crate::reduce::{Reduction, Team, Thread};
+use crate::reduce::{Reduction, Sum, Team, Thread};
 use crate::registers::Registers;
 use crate::vector::Vector;
 
-/// The reduction of `tap(0..TAPS)`, each an index into the input and whether it counts.
+/// A reduction of a fixed number of taps. One that falls in the padding holds the nearest pixel, because
+/// a branch around its load would keep the loads apart.
+trait Window: Reduction {
+    fn reduce<const TAPS: usize>(taps: Vector<TAPS>, inside: impl Fn(u32) -> bool) -> f32;
+}
+
+impl Window for Sum {
+    #[inline(always)]
+    fn reduce<const TAPS: usize>(taps: Vector<TAPS>, inside: impl Fn(u32) -> bool) -> f32 {
+        Vector::<TAPS>::from_fn(|i| select(inside(i), taps.0[i], 0.0)).reduce(Sum::combine)
+    }
+}
+
+impl Window for MaxOrNan {
+    /// The nearest pixel is in the window anyway. Comparisons run at half the rate of additions, so
+    /// NaNs are found by a sum of magnitudes.
+    #[inline(always)]
+    fn reduce<const TAPS: usize>(taps: Vector<TAPS>, _: impl Fn(u32) -> bool) -> f32 {
+        let magnitudes = taps.map(abs).reduce(Sum::combine);
+        select(magnitudes.is_nan(), magnitudes, taps.reduce(f32::max))
+    }
+}
+
+/// The reduction of `tap(0..TAPS)`, each an index into the input and whether it is inside the image.
 #[inline(always)]
-fn reduce_taps<T: Float, R: Reduction, const N: usize, const TAPS: usize>(
+fn reduce_taps<T: Float, R: Window, const N: usize, const TAPS: usize>(
     p: &Pool<T>,
     tap: impl Fn(u32) -> (u32, bool),
 ) -> Vector<N> {
-    // Padding reads the nearest pixel and is then dropped. A branch would keep the loads apart.
-    let mut result = Vector::<N>::splat(R::IDENTITY);
+    let mut taps = Registers::<_, TAPS>::splat((Vector::<N>::splat(0.0), true));
     unroll!(for i in 0..TAPS as u32 {
-        let (index, counts) = tap(i);
-        let values = Vector::load(p.input, index).map(|value| select(counts, value, R::IDENTITY));
-        result = if i == 0 { values } else { result.zip(values, R::combine) };
+        let (index, inside) = tap(i);
+        taps[i] = (Vector::load(p.input, index), inside);
     });
-    result
+    let mut results = taps[0].0;
+    unroll!(for element in 0..N as u32 {
+        let values = Vector(taps.map(#[inline(always)] |(values, _)| values.0[element]));
+        results.0[element] = R::reduce(values, |i| taps[i].1);
+    });
+    results
 }
 
 /// A thread for each vector of channels in the output. `TAPS` is `WINDOW` squared.
 #[inline(always)]
-fn pixel<T: Float, R: Reduction, const N: usize, const WINDOW: u32, const TAPS: usize>(p: &Pool<T>) {
+fn pixel<T: Float, R: Window, const N: usize, const WINDOW: u32, const TAPS: usize>(p: &Pool<T>) {
     let index = Thread::index() * N as u32;
     if index < p.len {
         let place = p.place(index);
@@ -44,7 +70,7 @@ fn pixel<T: Float, R: Reduction, const N: usize, const WINDOW: u32, const TAPS: 
 /// A thread for the `N / STRIDE` windows that start in a vector of a row. A window of 3 has a padding
 /// of 1, and so reaches one pixel further at each end.
 #[inline(always)]
-fn run<T: Float, R: Reduction, const N: usize, const WINDOW: usize, const STRIDE: u32>(p: &Pool<T>) {
+fn run<T: Float, R: Window, const N: usize, const WINDOW: usize, const STRIDE: u32>(p: &Pool<T>) {
     let (len, count) = (N as u32, N as u32 / STRIDE);
     let index = Thread::index() * count;
     if index >= p.len {
@@ -72,7 +98,7 @@ fn run<T: Float, R: Reduction, const N: usize, const WINDOW: usize, const STRIDE
     });
     let mut results = middle;
     unroll!(for i in 0..N as u32 / STRIDE {
-        results.0[i] = Vector::<WINDOW>::from_fn(|tap| columns[i * STRIDE + tap]).reduce(R::combine) * p.scale;
+        results.0[i] = R::reduce(Vector::<WINDOW>::from_fn(|tap| columns[i * STRIDE + tap]), |_| true) * p.scale;
     });
     results.store_first(count, p.out, index);
 }

@@ -23,6 +23,8 @@ unary! {
     reciprocal(f32: reg32) -> f32: reg32 = "rcp.approx.ftz.f32";
     /// 1 / sqrt(x), to 22 bits.
     rsqrt(f32: reg32) -> f32: reg32 = "rsqrt.approx.f32";
+    /// |x|, which `core` lacks in Rust 1.63. It becomes a free modifier of the next instruction.
+    abs(f32: reg32) -> f32: reg32 = "abs.f32";
     /// sin(x), to within 2⁻²⁰ for an `x` within a turn of zero.
     sine(f32: reg32) -> f32: reg32 = "sin.approx.ftz.f32";
     /// tanh(x), to 11 bits.

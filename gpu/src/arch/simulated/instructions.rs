@@ -151,6 +151,11 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     }
 }
 
+/// |x|
+pub fn abs(x: f32) -> f32 {
+    x.abs()
+}
+
 /// sin(x).
 pub fn sine(x: f32) -> f32 {
     x.sin()
