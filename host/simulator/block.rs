@@ -63,7 +63,12 @@ pub struct Multiprocessor {
 }
 
 impl Multiprocessor {
-    pub fn run(&mut self, grid: &Grid, mut blocks: impl Iterator<Item = u32>, body: &Body) -> Result<(), Fault> {
+    pub fn run(
+        &mut self,
+        grid: &Grid,
+        mut blocks: impl Iterator<Item = u32>,
+        body: &Body,
+    ) -> Result<(), Fault> {
         let identity = Identity { thread: 0, block: 0, block_size: grid.threads, grid_size: grid.blocks };
         let state = Block {
             identity: Cell::new(identity),

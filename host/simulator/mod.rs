@@ -34,9 +34,11 @@ unsafe impl Sync for Body<'_> {}
 
 /// Runs a launch to its end.
 pub(crate) fn run<P>(kernel: &Kernel<P>, grid: &Grid, parameter: &P) -> Result<()> {
-    run_blocks(grid, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { block, thread, cause }| Error::Gpu {
-        operation: format!("kernel {}{}", kernel.name, kernel.suffix),
-        cause: format!("block {block}, thread {thread}: {cause}"),
+    run_blocks(grid, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { block, thread, cause }| {
+        Error::Gpu {
+            operation: format!("kernel {}{}", kernel.name, kernel.suffix),
+            cause: format!("block {block}, thread {thread}: {cause}"),
+        }
     })
 }
 
@@ -44,14 +46,16 @@ pub(crate) fn run<P>(kernel: &Kernel<P>, grid: &Grid, parameter: &P) -> Result<(
 fn run_blocks(grid: &Grid, body: &Body) -> Result<(), Fault> {
     let next = AtomicU32::new(0);
     let work = |multiprocessor: &mut Multiprocessor| {
-        let blocks = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&block| block < grid.blocks);
+        let blocks =
+            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&block| block < grid.blocks);
         multiprocessor.run(grid, blocks, body).inspect_err(|_| next.store(grid.blocks, Relaxed)).err()
     };
     let mut multiprocessors = MULTIPROCESSORS.lock().unwrap_or_else(PoisonError::into_inner);
     let (first, others) = multiprocessors.split_first_mut().expect("there is a core");
     let helpers = (grid.blocks.saturating_sub(1) as usize * grid.threads as usize) / THREADS_A_CORE;
     std::thread::scope(|scope| {
-        let helpers: Vec<_> = others.iter_mut().take(helpers).map(|other| scope.spawn(|| work(other))).collect();
+        let helpers: Vec<_> =
+            others.iter_mut().take(helpers).map(|other| scope.spawn(|| work(other))).collect();
         let mine = work(first);
         let theirs = helpers.into_iter().flat_map(|helper| helper.join().expect("panics become faults"));
         theirs.chain(mine).min_by_key(|fault| fault.block).map_or(Ok(()), Err)

@@ -126,7 +126,12 @@ impl SharedMemory {
         let clock = self.clock.get();
         let mine = clock.warp_barrier + thread % WARP;
         let race = |this: &str, other: &str| -> ! {
-            fault(format_args!("race: with no barrier since another thread {other} shared byte {address}, it is {this}"), site)
+            fault(
+                format_args!(
+                    "race: with no barrier since another thread {other} shared byte {address}, it is {this}"
+                ),
+                site,
+            )
         };
         let mut histories = self.histories.borrow_mut();
         if access == Access::Read {

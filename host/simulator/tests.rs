@@ -64,7 +64,8 @@ fn barriers_pass_values_between_threads() {
 
 #[test]
 fn each_missing_barrier_is_a_race() {
-    for body in [swap_twice::<32, 0b01>, swap_twice::<32, 0b10>, swap_twice::<1, 0b01>, swap_twice::<1, 0b10>] {
+    for body in [swap_twice::<32, 0b01>, swap_twice::<32, 0b10>, swap_twice::<1, 0b01>, swap_twice::<1, 0b10>]
+    {
         assert_fault(two_warps(), &["race", "tests.rs"], body);
     }
 }
@@ -91,7 +92,9 @@ fn an_access_out_of_bounds_names_its_block_and_thread() {
             p.counting.get(block_index() * 64);
         }
     });
-    assert_fault(two_warps(), &["thread 63: out-of-bounds shared"], |_| shared![f32; 63].set(thread_index(), 0.0));
+    assert_fault(two_warps(), &["thread 63: out-of-bounds shared"], |_| {
+        shared![f32; 63].set(thread_index(), 0.0)
+    });
     assert_fault(two_warps().shared(252), &["thread 63: out-of-bounds shared"], |_| {
         Shared::<f32>::dynamic().set(thread_index(), 0.0);
     });
@@ -179,7 +182,9 @@ fn shuffles_read_the_named_lane() {
         let me = thread_index();
         p.out.set(me, shuffle_xor(me as f32, 5) + 100.0 * shuffle(me, 7) as f32);
     });
-    assert!(out.unwrap()[..64].iter().copied().eq((0..64).map(|i| ((i ^ 5) + 100 * (i / 32 * 32 + 7)) as f32)));
+    assert!(
+        out.unwrap()[..64].iter().copied().eq((0..64).map(|i| ((i ^ 5) + 100 * (i / 32 * 32 + 7)) as f32))
+    );
 }
 
 /// Multiplies the 16x16 matrix of 0 to 255 by the first eight rows, or columns, of the one after it.
@@ -200,7 +205,8 @@ fn multiply<const COLUMNS: bool>(p: &Buffers) {
 #[test]
 fn fragments_multiply_as_matrices() {
     for (body, n_step, k_step) in [(multiply::<false> as fn(&Buffers), 16, 1), (multiply::<true>, 1, 16)] {
-        let entry = |m: u32, n: u32| (0..16).map(|k| (m * 16 + k) * (256 + n * n_step + k * k_step)).sum::<u32>();
+        let entry =
+            |m: u32, n: u32| (0..16).map(|k| (m * 16 + k) * (256 + n * n_step + k * k_step)).sum::<u32>();
         let expected: Vec<f32> = (0..128).map(|i| (1 + entry(i / 8, i % 8)) as f32).collect();
         assert_eq!(launch(Grid::new(1, 32), body).unwrap(), expected);
     }

@@ -22,7 +22,8 @@ fn arithmetic<T: Float>(rig: &mut Rig) -> Result<()> {
         let each = |f: fn(f64, f64, f64) -> f64| -> Vec<f64> {
             (0..len).map(|i| f(a.values[i], b.values[i], c.values[i])).collect()
         };
-        let [mut sum, mut scaled, mut affine] = [rig.output(&[len])?, rig.output(&[len])?, rig.output(&[len])?];
+        let [mut sum, mut scaled, mut affine] =
+            [rig.output(&[len])?, rig.output(&[len])?, rig.output(&[len])?];
         rig.gpu.add(&a, &b, &mut sum)?;
         assert_close(&sum, &each(|a, b, _| a + b), "add");
         rig.gpu.scale(&a, -2.5, &mut scaled)?;
@@ -61,13 +62,15 @@ fn activations<T: Float>(rig: &mut Rig) -> Result<()> {
 }
 
 fn transpose<T: Float>(rig: &mut Rig) -> Result<()> {
-    let mut shapes = vec![[1, 1, 1], [0, 8, 8], [2, 0, 5], [1, 77, 256], [2, 64, 64], [3, 72, 136], [1, 68, 4]];
+    let mut shapes =
+        vec![[1, 1, 1], [0, 8, 8], [2, 0, 5], [1, 77, 256], [2, 64, 64], [3, 72, 136], [1, 68, 4]];
     shapes.extend((0..8).map(|_| [1..=3, 1..=150, 1..=150].map(|range| rig.size(range))));
     shapes.extend(rig.real.then_some([2, 1000, 776]));
     for shape @ [matrices, rows, columns] in shapes {
         let x = rig.input::<T>(&shape)?;
         let expected = reference::transpose(&x.values, rows, columns);
-        let rungs = TransposeRung::ALL.into_iter().filter(|&rung| rung <= TransposeRung::best::<T>(rows, columns));
+        let rungs =
+            TransposeRung::ALL.into_iter().filter(|&rung| rung <= TransposeRung::best::<T>(rows, columns));
         for rung in rungs.map(Some).chain([None]) {
             let mut out = rig.output(&[matrices, columns, rows])?;
             rig.gpu.transpose_by(rung, &x, &mut out)?;

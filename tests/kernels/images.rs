@@ -36,7 +36,8 @@ fn in_layout<T: Float>(rig: &Rig, x: &Input<T>, layout: Layout) -> Result<Input<
 }
 
 fn shapes(rig: &mut Rig) -> Vec<[usize; 4]> {
-    let mut shapes = vec![[1, 1, 1, 1], [0, 2, 2, 8], [2, 3, 3, 0], [5, 7, 7, 16], [2, 8, 8, 3], [3, 1, 1, 24]];
+    let mut shapes =
+        vec![[1, 1, 1, 1], [0, 2, 2, 8], [2, 3, 3, 0], [5, 7, 7, 16], [2, 8, 8, 3], [3, 1, 1, 24]];
     shapes.extend((0..8).map(|_| [1..=6, 1..=9, 1..=16, 1..=24].map(|range| rig.size(range))));
     shapes.extend(rig.real.then_some([9, 28, 28, 128]));
     shapes
@@ -117,11 +118,14 @@ fn random_windows<T: Float>(rig: &mut Rig) -> Result<()> {
     for _ in 0..30 {
         let side = rig.random.usize(1..=4);
         let window = [side, if rig.random.bool() { side } else { rig.random.usize(1..=6) }];
-        let (stride, padding) = (window.map(|_| rig.random.usize(1..=4)), window.map(|size| rig.random.usize(..size)));
+        let (stride, padding) =
+            (window.map(|_| rig.random.usize(1..=4)), window.map(|size| rig.random.usize(..size)));
         let least = |axis: usize| window[axis].saturating_sub(2 * padding[axis]).max(1);
         let shape = [1..=2, least(0)..=12, least(1)..=40, 1..=18].map(|range| rig.size(range));
         let x = rig.uniform::<T>(&shape, -2.0..=1.0)?;
-        assert!(check_pooling(rig, &x, [window, stride, padding])?.iter().all(|&rung| rung == PoolRung::Unrolled));
+        assert!(
+            check_pooling(rig, &x, [window, stride, padding])?.iter().all(|&rung| rung == PoolRung::Unrolled)
+        );
     }
     Ok(())
 }

@@ -119,5 +119,8 @@ pub fn assert_within<T: Float>(tolerance: f64, actual: &Tensor<T>, expected: &[f
 /// Checks that a launcher turned its arguments down, in words that include `naming`.
 #[track_caller]
 pub fn assert_refused(result: Result<()>, naming: &str) {
-    assert!(matches!(&result, Err(Error::Invalid(why)) if why.contains(naming)), "{result:?} lacks {naming:?}");
+    assert!(
+        matches!(&result, Err(Error::Invalid(why)) if why.contains(naming)),
+        "{result:?} lacks {naming:?}"
+    );
 }

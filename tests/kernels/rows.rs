@@ -23,7 +23,8 @@ pub fn cases() -> Vec<Case> {
 
 /// Widths on both sides of what a thread's, a warp's and a block's registers hold, then random ones.
 fn shapes(rig: &mut Rig) -> Vec<[usize; 2]> {
-    let mut shapes = vec![[1, 1], [130, 3], [33, 8], [5, 36], [5, 77], [9, 768], [3, 1032], [2, 4096], [1, 4099]];
+    let mut shapes =
+        vec![[1, 1], [130, 3], [33, 8], [5, 36], [5, 77], [9, 768], [3, 1032], [2, 4096], [1, 4099]];
     shapes.push([1, 32776]);
     shapes.extend((0..6).map(|_| [rig.size(1..=9), rig.size(1..=1200)]));
     shapes.extend(rig.real.then_some([1001, 768]));
@@ -44,14 +45,23 @@ fn serial_error(plan: Option<RowPlan>, width: usize) -> f64 {
 
 fn layer_norm<T: Float>(rig: &mut Rig) -> Result<()> {
     for shape @ [rows, width] in shapes(rig) {
-        let (x, gamma, beta) = (rig.uniform::<T>(&shape, -1.0..=3.0)?, rig.input(&[width])?, rig.input(&[width])?);
+        let (x, gamma, beta) =
+            (rig.uniform::<T>(&shape, -1.0..=3.0)?, rig.input(&[width])?, rig.input(&[width])?);
         let expected = reference::layer_norm(&x.values, &gamma.values, &beta.values, 0.125);
         let mut out = rig.output(&shape)?;
         rig.gpu.layer_norm(&x, &gamma, &beta, 0.125, &mut out)?;
         assert_close(&out, &expected, "no statistics");
         for plan in plans(rig) {
-            let (mut out, mut variances, mut means) = (rig.output(&shape)?, rig.output(&[rows])?, rig.output(&[rows])?);
-            rig.gpu.layer_norm_by(plan, &x, (&gamma, &beta, 0.125), &mut out, Some(&mut variances), Some(&mut means))?;
+            let (mut out, mut variances, mut means) =
+                (rig.output(&shape)?, rig.output(&[rows])?, rig.output(&[rows])?);
+            rig.gpu.layer_norm_by(
+                plan,
+                &x,
+                (&gamma, &beta, 0.125),
+                &mut out,
+                Some(&mut variances),
+                Some(&mut means),
+            )?;
             let summing = tolerance::<f32>() + serial_error(plan, width);
             assert_within(tolerance::<T>() + serial_error(plan, width), &out, &expected, plan);
             assert_within(summing, &variances, &reference::variances(&x.values, width), (plan, shape));
@@ -175,7 +185,10 @@ fn wrong_shapes(rig: &mut Rig) -> Result<()> {
     assert_refused(gpu.layer_norm_with_statistics(&x, (&fits, &fits, 0.0), out, other, None), "variances");
     assert_refused(gpu.softmax(&x, other), "out");
     assert_refused(gpu.softmax(&tensor(&[])?, &mut tensor(&[])?), "1 or more axes");
-    assert_refused(gpu.softmax_by(Some(RowPlan { rung: RowRung::Block, threads: 48 }), &x, out), "48 threads");
+    assert_refused(
+        gpu.softmax_by(Some(RowPlan { rung: RowRung::Block, threads: 48 }), &x, out),
+        "48 threads",
+    );
     assert_refused(gpu.centre_rows(out, other), "squares");
     assert_refused(gpu.l2_normalize(&x, other), "out");
     assert_refused(gpu.dot(&x, other, out), "dot: b");

@@ -24,7 +24,11 @@ fn gather<T: Float>(rig: &mut Rig) -> Result<()> {
         rig.gpu.gather_rows((&tokens, &ids), None, &mut out)?;
         assert_close(&out, &alone, "tokens");
         rig.gpu.gather_rows((&tokens, &ids), Some((&positions, &places)), &mut out)?;
-        assert_close(&out, &alone.iter().zip(added).map(|(a, b)| a + b).collect::<Vec<_>>(), "with positions");
+        assert_close(
+            &out,
+            &alone.iter().zip(added).map(|(a, b)| a + b).collect::<Vec<_>>(),
+            "with positions",
+        );
     }
     Ok(())
 }
@@ -34,7 +38,8 @@ fn sinusoidal_positions<T: Float>(rig: &mut Rig) -> Result<()> {
         let mut x = rig.input::<T>(&shape)?;
         rig.gpu.add_sinusoidal_positions(&mut x.tensor)?;
         let waves = reference::sinusoidal_positions(tokens, width);
-        let expected: Vec<f64> = x.values.iter().zip(waves.iter().cycle()).map(|(x, wave)| x + wave).collect();
+        let expected: Vec<f64> =
+            x.values.iter().zip(waves.iter().cycle()).map(|(x, wave)| x + wave).collect();
         // The angle is an f32, whose error grows with the position.
         assert_within(tolerance::<T>() + 4e-7 * tokens as f64, &x, &expected, shape);
     }
@@ -53,7 +58,8 @@ fn mean_pool<T: Float>(rig: &mut Rig) -> Result<()> {
 }
 
 fn attention_pool<T: Float>(rig: &mut Rig) -> Result<()> {
-    let mut shapes = vec![[1, 196, 12, 64, 4], [2, 729, 2, 72, 6], [1, 1, 1, 1, 0], [2, 9, 4, 8, 1], [2, 9, 4, 3, 0]];
+    let mut shapes =
+        vec![[1, 196, 12, 64, 4], [2, 729, 2, 72, 6], [1, 1, 1, 1, 0], [2, 9, 4, 8, 1], [2, 9, 4, 3, 0]];
     shapes.extend((0..10).map(|_| [1..=3, 1..=300, 1..=4, 1..=24, 0..=8].map(|range| rig.size(range))));
     for shape @ [sequences, tokens, heads, head_size, padding] in shapes {
         let (width, mut random) = (heads * head_size, rig.random.fork());
@@ -81,7 +87,8 @@ fn empty_tensors(rig: &mut Rig) -> Result<()> {
 
 fn wrong_shapes(rig: &mut Rig) -> Result<()> {
     let (gpu, tensor) = (&rig.gpu, |shape: &[usize]| rig.output::<f32>(shape));
-    let (table, narrow, ids, out) = (tensor(&[4, 8])?, tensor(&[4, 7])?, gpu.zeros(&[2])?, &mut tensor(&[2, 8])?);
+    let (table, narrow, ids, out) =
+        (tensor(&[4, 8])?, tensor(&[4, 7])?, gpu.zeros(&[2])?, &mut tensor(&[2, 8])?);
     assert_refused(gpu.gather_rows((&narrow, &ids), None, out), "table");
     assert_refused(gpu.gather_rows((&table, &ids), Some((&narrow, &ids)), out), "positions");
     assert_refused(gpu.gather_rows((&table, &gpu.zeros(&[1])?), None, out), "1 ids");

@@ -4,7 +4,9 @@
 //! threads stand in rows of that many and stride down the tokens. Their sums meet through shuffles
 //! within a warp, and then through shared memory.
 
-use crate::arch::{block_index, block_size, lane, reciprocal, shuffle_xor, sync_block, thread_index, warp, WARP};
+use crate::arch::{
+    block_index, block_size, lane, reciprocal, shuffle_xor, sync_block, thread_index, warp, WARP,
+};
 use crate::divisor::Divisor;
 use crate::element::Float;
 use crate::reduce::{Block, Max, Reduction, Sum, Team, Warp};

@@ -47,7 +47,10 @@ fn reduce_taps<T: Float, R: Window, const N: usize, const TAPS: usize>(
     });
     let mut results = taps[0].0;
     unroll!(for element in 0..N as u32 {
-        let values = Vector(taps.map(#[inline(always)] |(values, _)| values.0[element]));
+        let values = Vector(taps.map(
+            #[inline(always)]
+            |(values, _)| values.0[element],
+        ));
         results.0[element] = R::reduce(values, |i| taps[i].1);
     });
     results
@@ -59,10 +62,14 @@ fn pixel<T: Float, R: Window, const N: usize, const WINDOW: u32, const TAPS: usi
     let index = Thread::index() * N as u32;
     if index < p.len {
         let place = p.place(index);
-        let result = reduce_taps::<T, R, N, TAPS>(p, #[inline(always)] |i| {
-            let ((y, in_y), (x, in_x)) = (p.y.tap(place.y, i / WINDOW), p.x.tap(place.x, i % WINDOW));
-            (p.input_index(place, y, x), in_y & in_x)
-        });
+        let result = reduce_taps::<T, R, N, TAPS>(
+            p,
+            #[inline(always)]
+            |i| {
+                let ((y, in_y), (x, in_x)) = (p.y.tap(place.y, i / WINDOW), p.x.tap(place.x, i % WINDOW));
+                (p.input_index(place, y, x), in_y & in_x)
+            },
+        );
         (result * p.scale).store(p.out, index);
     }
 }
@@ -98,7 +105,8 @@ fn run<T: Float, R: Window, const N: usize, const WINDOW: usize, const STRIDE: u
     });
     let mut results = middle;
     unroll!(for i in 0..N as u32 / STRIDE {
-        results.0[i] = R::reduce(Vector::<WINDOW>::from_fn(|tap| columns[i * STRIDE + tap]), |_| true) * p.scale;
+        results.0[i] =
+            R::reduce(Vector::<WINDOW>::from_fn(|tap| columns[i * STRIDE + tap]), |_| true) * p.scale;
     });
     results.store_first(count, p.out, index);
 }

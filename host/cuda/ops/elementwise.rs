@@ -17,7 +17,12 @@ impl Gpu {
     }
 
     /// `out = activation(x)`
-    pub fn activate<T: Float>(&self, x: &Tensor<T>, activation: Activation, out: &mut Tensor<T>) -> Result<()> {
+    pub fn activate<T: Float>(
+        &self,
+        x: &Tensor<T>,
+        activation: Activation,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         self.map(elementwise::activate_each(), [("activate: x", x)], |[x]| Activate(x, activation), out)
     }
 

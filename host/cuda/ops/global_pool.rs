@@ -25,14 +25,21 @@ impl Gpu {
     }
 
     /// The mean of each channel over all spatial axes, into `out` of shape `[images, channels]`.
-    pub fn global_average_pool<T: Float>(&self, x: &Tensor<T>, layout: Layout, out: &mut Tensor<T>) -> Result<()> {
+    pub fn global_average_pool<T: Float>(
+        &self,
+        x: &Tensor<T>,
+        layout: Layout,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         let (images, spatial, channels) = layout.split("global_average_pool: x", x.shape())?;
         out.expect_shape("global_average_pool: out", &[images, channels])?;
         let pixels = spatial.iter().product();
         expect_something_to_average("global_average_pool", pixels, out)?;
         if layout == Layout::ChannelsLast {
             // SAFETY: `x` has `pixels` rows for each row of `out`, of the same width.
-            return unsafe { self.pool_sequences(global::mean_pool(), x, [pixels, channels], [1, channels], out) };
+            return unsafe {
+                self.pool_sequences(global::mean_pool(), x, [pixels, channels], [1, channels], out)
+            };
         }
         let p = RowMeans { x: self.rows(x, pixels)?, out: self.view(out)? };
         let grid = RowPlan::WARPS.grid(p.x.count)?.moving(x.bytes() + out.bytes());
@@ -61,7 +68,9 @@ impl Gpu {
         }
         expect_something_to_average("attention_pool", tokens, out)?;
         // SAFETY: `x` has `tokens` rows for each row of `out`, each with room for the values and the scores.
-        unsafe { self.pool_sequences(global::attention_pool(), x, [tokens, pitch], [heads, width / heads], out) }
+        unsafe {
+            self.pool_sequences(global::attention_pool(), x, [tokens, pitch], [heads, width / heads], out)
+        }
     }
 
     /// # Safety
@@ -74,13 +83,16 @@ impl Gpu {
         head_shape: [usize; 2],
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let ([tokens, pitch], [heads, head_size]) = (token_shape.map(|n| n as u32), head_shape.map(|n| n as u32));
+        let ([tokens, pitch], [heads, head_size]) =
+            (token_shape.map(|n| n as u32), head_shape.map(|n| n as u32));
         let strips = head_size.div_ceil(STRIP * len_for::<T>(pitch | head_size));
         let blocks = (out.len() as u32).checked_div(head_size).unwrap_or(0) * strips;
         let (heads, strips) = (Divisor::new(heads), Divisor::new(strips));
         let p = Sequences { x: self.view(x)?, tokens, pitch, heads, head_size, strips, out: self.view(out)? };
         // SAFETY: the caller's promise, and each block writes its own strip.
-        unsafe { self.launch(kernel, Grid::new(blocks, block_size(tokens)).moving(x.bytes() + out.bytes()), &p) }
+        unsafe {
+            self.launch(kernel, Grid::new(blocks, block_size(tokens)).moving(x.bytes() + out.bytes()), &p)
+        }
     }
 }
 

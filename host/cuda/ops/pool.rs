@@ -73,7 +73,8 @@ impl Pooling {
             format!("a padded input of {padded} is past the index range")
         } else {
             let output = Divisor::new(((padded - window) / stride + 1) as u32);
-            let [input, window, stride, padding] = [input, window, stride.min(padded), padding].map(|n| n as u32);
+            let [input, window, stride, padding] =
+                [input, window, stride.min(padded), padding].map(|n| n as u32);
             return Ok(Axis { input, output, window, stride, padding });
         };
         Err(Error::Invalid(format!("pool: {cause}")))
@@ -134,7 +135,13 @@ fn tile_and_patch([y, x]: [Axis; 2], channels: u32) -> Option<[[u32; 3]; 2]> {
 
 impl Gpu {
     /// MaxPool2D or AvgPool2D. `out` has the shape that [`Pooling::output_shape`] gives.
-    pub fn pool<T: Float>(&self, x: &Tensor<T>, layout: Layout, pooling: Pooling, out: &mut Tensor<T>) -> Result<()> {
+    pub fn pool<T: Float>(
+        &self,
+        x: &Tensor<T>,
+        layout: Layout,
+        pooling: Pooling,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         self.pool_by(None, x, layout, pooling, out)
     }
 
@@ -171,7 +178,11 @@ impl Gpu {
         let (kernel, outputs) = match rung {
             PoolRung::Direct => (direct::pool_direct(), len_for::<T>(channels)),
             PoolRung::Unrolled => (
-                if channels == 1 { unrolled::pool_unrolled_planes() } else { unrolled::pool_unrolled_pixels() },
+                if channels == 1 {
+                    unrolled::pool_unrolled_planes()
+                } else {
+                    unrolled::pool_unrolled_pixels()
+                },
                 unrolled_outputs::<T>(axes, channels).ok_or_else(refusal)?,
             ),
             PoolRung::Tiled => {

@@ -149,7 +149,12 @@ impl Gpu {
 
     /// Softmax by a given plan, or the best.
     #[doc(hidden)]
-    pub fn softmax_by<T: Float>(&self, plan: Option<RowPlan>, x: &Tensor<T>, out: &mut Tensor<T>) -> Result<()> {
+    pub fn softmax_by<T: Float>(
+        &self,
+        plan: Option<RowPlan>,
+        x: &Tensor<T>,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         let (_, [width]) = x.last_sizes("softmax: x")?;
         out.expect_shape("softmax: out", x.shape())?;
         let p = softmax::Softmax { x: self.rows(x, width)?, out: self.view(out)? };
@@ -165,7 +170,8 @@ impl Gpu {
         let (rows, [width]) = x.last_sizes("centre_rows: x")?;
         let parts = Squares::parts_for(width as u32);
         squares.expect_shape("centre_rows: squares", &[rows.iter().product(), parts as usize])?;
-        let p = norm::Centre { x: self.rows(x, width)?, squares: Squares { sums: self.view(squares)?, parts } };
+        let p =
+            norm::Centre { x: self.rows(x, width)?, squares: Squares { sums: self.view(squares)?, parts } };
         let grid = RowPlan::WARPS.grid(p.x.count)?.moving(2 * x.bytes() + squares.bytes());
         // SAFETY: each warp keeps to its own row of both, and writes only after its lanes have met.
         unsafe { self.launch(norm::centre_rows(), grid, &p) }
@@ -200,7 +206,11 @@ impl Gpu {
 }
 
 /// An error if `out` would hold means of no values.
-pub(super) fn expect_something_to_average<T: Value>(operation: &str, count: usize, out: &Tensor<T>) -> Result<()> {
+pub(super) fn expect_something_to_average<T: Value>(
+    operation: &str,
+    count: usize,
+    out: &Tensor<T>,
+) -> Result<()> {
     if count == 0 && !out.is_empty() {
         return Err(Error::Invalid(format!("{operation}: there is no mean of an axis of size 0")));
     }
@@ -216,6 +226,9 @@ mod tests {
         let plan = |width| (RowPlan::best(width).rung, RowPlan::best(width).threads);
         assert_eq!([0, 32].map(plan), [(RowRung::Thread, 128); 2]);
         assert_eq!([33, 768, 1024].map(plan), [(RowRung::Warp, 128); 3]);
-        assert_eq!([1025, 4096, 32768, 1 << 30].map(plan), [64, 128, 1024, 1024].map(|n| (RowRung::Block, n)));
+        assert_eq!(
+            [1025, 4096, 32768, 1 << 30].map(plan),
+            [64, 128, 1024, 1024].map(|n| (RowRung::Block, n))
+        );
     }
 }

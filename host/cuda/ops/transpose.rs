@@ -34,12 +34,19 @@ impl Gpu {
 
     /// Transposes on a given rung, or the best.
     #[doc(hidden)]
-    pub fn transpose_by<T: Float>(&self, rung: Option<TransposeRung>, x: &Tensor<T>, out: &mut Tensor<T>) -> Result<()> {
+    pub fn transpose_by<T: Float>(
+        &self,
+        rung: Option<TransposeRung>,
+        x: &Tensor<T>,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         let (matrices, [rows, columns]) = x.last_sizes("transpose: x")?;
         out.expect_shape("transpose: out", &[matrices, &[columns, rows]].concat())?;
         let best = TransposeRung::best::<T>(rows, columns);
         let kernel = match rung.unwrap_or(best) {
-            rung if rung > best => return Err(Error::Invalid(format!("transpose: {x:?} is not whole vectors"))),
+            rung if rung > best => {
+                return Err(Error::Invalid(format!("transpose: {x:?} is not whole vectors")));
+            }
             TransposeRung::Naive => transpose::transpose_naive(),
             TransposeRung::Shared => transpose::transpose_shared(),
             TransposeRung::Padded => transpose::transpose_padded(),
@@ -62,7 +69,12 @@ mod tests {
 
     #[test]
     fn vectors_need_both_sides_aligned() {
-        let best = |(rows, columns)| [TransposeRung::best::<f32>(rows, columns), TransposeRung::best::<f16>(rows, columns)];
-        assert_eq!([(64, 8), (64, 4), (77, 256)].map(best), [[Vectorised; 2], [Vectorised, Padded], [Padded; 2]]);
+        let best = |(rows, columns)| {
+            [TransposeRung::best::<f32>(rows, columns), TransposeRung::best::<f16>(rows, columns)]
+        };
+        assert_eq!(
+            [(64, 8), (64, 4), (77, 256)].map(best),
+            [[Vectorised; 2], [Vectorised, Padded], [Padded; 2]]
+        );
     }
 }

@@ -111,7 +111,10 @@ pub(crate) fn check_bounds<T, V, S: Space>(pointer: *mut V, index: u32, len: u32
     #[cold]
     #[track_caller]
     fn refuse(problem: &str, space: &str, bytes: usize, index: u32, len: u32) -> ! {
-        fault(format_args!("{problem} {space} access of {bytes} bytes, to element {index} of {len},"), Location::caller())
+        fault(
+            format_args!("{problem} {space} access of {bytes} bytes, to element {index} of {len},"),
+            Location::caller(),
+        )
     }
     if index as usize * size_of::<T>() + size_of::<V>() > len as usize * size_of::<T>() {
         refuse("out-of-bounds", S::NAME, size_of::<V>(), index, len);
