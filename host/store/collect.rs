@@ -11,9 +11,9 @@ use super::Writer;
 use super::failures::FailureList;
 use super::fields;
 use super::row::{DigestSet, Place, Row};
-use crate::path::path_text;
 use crate::input::source::{Failure, Inputs, Origin, Sample};
 use crate::input::text::decode_caption;
+use crate::path::path_text;
 use crate::pipeline::{self, Embeddings, Image, Item};
 use crate::{Error, Model, Result};
 

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::row::Place;
-use crate::path::path_text;
 use super::staging::publish;
 use super::{At, Writer, if_present};
 use crate::Result;
 use crate::input::source::Failure;
+use crate::path::path_text;
 
 #[derive(Serialize, Deserialize)]
 struct Line {

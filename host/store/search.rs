@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::Store;
 use super::part::{ALL_PARTS, IMAGES, METADATA, Part};
 use super::row::Row;
-use crate::path::path_text;
 use crate::Result;
+use crate::path::path_text;
 
 /// The rows that one thread scores at a time.
 const CHUNK_ROWS: usize = 1024;
