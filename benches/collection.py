@@ -78,6 +78,12 @@ def embeddings_in(store: Path) -> np.ndarray:
     return np.concatenate([np.load(part) for part in parts])
 
 
+def least_cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Over the rows of `ours`. Rounding to f16 has left them not quite of unit length."""
+    a, b = ours.astype(np.float32), theirs[: len(ours)].astype(np.float32)
+    return float(((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min())
+
+
 def pytorch(model_folder: Path, jobs: list[tuple[list[Path], Path]], workers: int) -> list[float]:
     """The seconds for each job, from the start of its workers. Loading the model is left out."""
     import torch
@@ -85,7 +91,9 @@ def pytorch(model_folder: Path, jobs: list[tuple[list[Path], Path]], workers: in
 
     device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
     model = transformers.AutoModel.from_pretrained(model_folder, dtype=dtype).to(device).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(model_folder, backend="pil")
+    clip = model.config.model_type == "clip"
+    kind = transformers.CLIPImageProcessorPil if clip else transformers.SiglipImageProcessorPil
+    processor = kind.from_pretrained(model_folder)
 
     def load(paths: list[Path]) -> Any:
         images = [Image.open(path).convert("RGB") for path in paths]
@@ -172,11 +180,10 @@ def main() -> None:
         times = pytorch(args.model, jobs, args.workers)
         print(f"\nPyTorch on 2 N images, with its {args.workers} workers' start-up but not the model's")
         for folder, (files, out), seconds, (whole, running) in zip(folders, jobs, times, rates, strict=True):
-            rate, ours = len(files) / seconds, embeddings_in(folder / "small").astype(np.float32)
-            cosine = (ours * np.load(out)[: len(ours)]).sum(axis=1).min()
+            rate, cosine = len(files) / seconds, least_cosine(embeddings_in(folder / "small"), np.load(out))
             print(
                 f"  {folder.name}  {rate:8,.0f} images/s; ferroclip is {whole / rate:.1f}x with start-up"
-                f" and {running / rate:.1f}x without; least cosine between the two {cosine:.4f}"
+                f" and {running / rate:.1f}x without; least cosine between the two {cosine:.5f}"
             )
 
 
