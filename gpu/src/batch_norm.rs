@@ -46,20 +46,11 @@ impl<T: Float> BatchNorm<T> {
     fn coefficients<const N: usize>(&self, column: u32) -> [Vector<N>; 3] {
         let channel = |i: u32| self.plane.div_rem(column + i).0;
         if self.plane.get() == 1 {
-            self.combine(
-                #[inline(always)]
-                |statistic| Vector::load(statistic, column),
-            )
+            self.combine(|statistic| Vector::load(statistic, column))
         } else if channel(0) == channel(N as u32 - 1) {
-            self.combine(
-                #[inline(always)]
-                |statistic| Vector::splat(statistic.get(channel(0))),
-            )
+            self.combine(|statistic| Vector::splat(statistic.get(channel(0))))
         } else {
-            self.combine(
-                #[inline(always)]
-                |statistic| Vector::from_fn(|i| statistic.get(channel(i))),
-            )
+            self.combine(|statistic| Vector::from_fn(|i| statistic.get(channel(i))))
         }
     }
 

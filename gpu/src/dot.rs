@@ -25,10 +25,7 @@ fn dot_pair<T: Float, const N: usize>(p: &Dot<T>) {
     let (i, j) = p.b_rows.div_rem(Warp::index());
     if i < p.a.count {
         let (a, b) = (Row::<T, Warp, N>::read(p.a, i), p.b.slice(j * p.a.width, p.a.width));
-        let sum = a.reduce::<Sum>(
-            #[inline(always)]
-            |column, a| a * Vector::load(b, column),
-        );
+        let sum = a.reduce::<Sum>(|column, a| a * Vector::load(b, column));
         if Warp::member() == 0 {
             p.out.set(Warp::index(), sum);
         }

@@ -35,11 +35,9 @@ fn layer_norm<T: Float, const N: usize>(p: &LayerNorm<T>, row: Row<T, impl Team,
     let mean = row.mean();
     let variance = row.squares_about(mean) * row.per_element();
     let scale = rsqrt(variance + p.epsilon);
-    row.write(
-        p.out,
-        #[inline(always)]
-        |column, x| (x - mean) * scale * Vector::load(p.gamma, column) + Vector::load(p.beta, column),
-    );
+    row.write(p.out, |column, x| {
+        (x - mean) * scale * Vector::load(p.gamma, column) + Vector::load(p.beta, column)
+    });
     row.write_one(p.variances, variance);
     row.write_one(p.means, mean);
 }
@@ -57,11 +55,7 @@ pub struct Centre<T> {
 fn centre<T: Float, const N: usize>(p: &Centre<T>, row: Row<T, Warp, N>) {
     let mean = row.mean();
     let squares = row.squares_about(mean);
-    row.write(
-        p.x.data,
-        #[inline(always)]
-        |_, x| x - mean,
-    );
+    row.write(p.x.data, |_, x| x - mean);
     let mut part = lane();
     while part < p.squares.parts {
         p.squares.sums.set(row.index * p.squares.parts + part, if part == 0 { squares } else { 0.0 });
@@ -84,11 +78,7 @@ fn unit_length<T: Float, const N: usize>(p: &UnitLength<T>, row: Row<T, Warp, N>
     let shrink = 1.0 / row.reduce_values::<Max>(abs).max(f32::MIN_POSITIVE);
     let squares = row.reduce_values::<Sum>(|x| (x * shrink) * (x * shrink));
     let scale = if squares == 0.0 { 0.0 } else { rsqrt(squares) };
-    row.write(
-        p.out,
-        #[inline(always)]
-        |_, x| x * shrink * scale,
-    );
+    row.write(p.out, |_, x| x * shrink * scale);
 }
 
 kernel! {

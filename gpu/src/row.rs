@@ -101,22 +101,16 @@ impl<T: Float, Members: Team, const N: usize> Row<T, Members, N> {
     #[inline(always)]
     pub fn reduce<R: Reduction>(&self, terms: impl Fn(u32, Vector<N>) -> Vector<N>) -> f32 {
         let mut mine = R::IDENTITY;
-        self.for_each(
-            #[inline(always)]
-            |column, values| {
-                mine = R::combine(mine, terms(column, values).reduce(R::combine));
-            },
-        );
+        self.for_each(|column, values| {
+            mine = R::combine(mine, terms(column, values).reduce(R::combine));
+        });
         Members::reduce::<R>(mine)
     }
 
     /// The reduction of `term(value)` over the whole row.
     #[inline(always)]
     pub fn reduce_values<R: Reduction>(&self, term: impl Fn(f32) -> f32) -> f32 {
-        self.reduce::<R>(
-            #[inline(always)]
-            |_, values| values.map(&term),
-        )
+        self.reduce::<R>(|_, values| values.map(&term))
     }
 
     /// One over the width.
@@ -142,10 +136,7 @@ impl<T: Float, Members: Team, const N: usize> Row<T, Members, N> {
     #[inline(always)]
     pub fn write<U: Float>(&self, out: Global<U>, result: impl Fn(u32, Vector<N>) -> Vector<N>) {
         let out = out.slice(self.index * self.width, self.width);
-        self.for_each(
-            #[inline(always)]
-            |column, values| result(column, values).store(out, column),
-        );
+        self.for_each(|column, values| result(column, values).store(out, column));
     }
 
     /// Writes the row's element of `out`, if there is an `out`.

@@ -38,11 +38,7 @@ pub fn normaliser(total: f32) -> f32 {
 fn softmax<T: Float, const N: usize>(p: &Softmax<T>, row: Row<T, impl Team, N>) {
     let max = row.reduce_values::<Max>(|x| x);
     let scale = normaliser(row.reduce_values::<Sum>(|x| weight(x, max)));
-    row.write(
-        p.out,
-        #[inline(always)]
-        |_, x| x.map(|x| weight(x, max) * scale),
-    );
+    row.write(p.out, |_, x| x.map(|x| weight(x, max) * scale));
 }
 
 kernel! {

@@ -113,19 +113,13 @@ impl<const N: usize> Vector<N> {
     /// `f` of each value.
     #[inline(always)]
     pub fn map(self, f: impl Fn(f32) -> f32) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |i| f(self.0[i]),
-        )
+        Self::from_fn(|i| f(self.0[i]))
     }
 
     /// `f` of each value and its partner in `other`.
     #[inline(always)]
     pub fn zip(self, other: Self, f: impl Fn(f32, f32) -> f32) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |i| f(self.0[i], other.0[i]),
-        )
+        Self::from_fn(|i| f(self.0[i], other.0[i]))
     }
 
     /// All values, combined by `f`.

@@ -54,39 +54,29 @@ fn pool<T: Float, R: Reduction>(Tiled { pool: p, tile, patch, tiles }: &Tiled<T>
     let (top, left, first_channel) =
         (block.y * rows.get(), block.x * columns.get(), block.channel * channels.get());
 
-    patch.for_each(
-        #[inline(always)]
-        |index, at| {
-            let ((y, in_y), (x, in_x)) = (p.y.tap(top, at.y), p.x.tap(left, at.x));
-            let place = Place { channel: first_channel + at.channel, ..block };
-            let inside = in_y && in_x && place.channel < p.channels.get();
-            staged.set(
-                index,
-                if inside { p.input.get(p.input_index(place, y, x)).to_f32() } else { R::IDENTITY },
-            );
-        },
-    );
+    patch.for_each(|index, at| {
+        let ((y, in_y), (x, in_x)) = (p.y.tap(top, at.y), p.x.tap(left, at.x));
+        let place = Place { channel: first_channel + at.channel, ..block };
+        let inside = in_y && in_x && place.channel < p.channels.get();
+        staged
+            .set(index, if inside { p.input.get(p.input_index(place, y, x)).to_f32() } else { R::IDENTITY });
+    });
     sync_block();
 
-    tile.for_each(
-        #[inline(always)]
-        |_, at| {
-            let mut result = R::IDENTITY;
-            for y in at.y * p.y.stride..at.y * p.y.stride + p.y.window {
-                for x in at.x * p.x.stride..at.x * p.x.stride + p.x.window {
-                    result = R::combine(
-                        result,
-                        staged.get((y * patch.0[1].get() + x) * channels.get() + at.channel),
-                    );
-                }
+    tile.for_each(|_, at| {
+        let mut result = R::IDENTITY;
+        for y in at.y * p.y.stride..at.y * p.y.stride + p.y.window {
+            for x in at.x * p.x.stride..at.x * p.x.stride + p.x.window {
+                result =
+                    R::combine(result, staged.get((y * patch.0[1].get() + x) * channels.get() + at.channel));
             }
-            let (y, x, channel) = (top + at.y, left + at.x, first_channel + at.channel);
-            if y < p.y.output.get() && x < p.x.output.get() && channel < p.channels.get() {
-                let pixel = (block.image * p.y.output.get() + y) * p.x.output.get() + x;
-                p.out.set(pixel * p.channels.get() + channel, T::from_f32(result * p.scale));
-            }
-        },
-    );
+        }
+        let (y, x, channel) = (top + at.y, left + at.x, first_channel + at.channel);
+        if y < p.y.output.get() && x < p.x.output.get() && channel < p.channels.get() {
+            let pixel = (block.image * p.y.output.get() + y) * p.x.output.get() + x;
+            p.out.set(pixel * p.channels.get() + channel, T::from_f32(result * p.scale));
+        }
+    });
 }
 
 kernel! {

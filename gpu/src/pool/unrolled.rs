@@ -47,10 +47,7 @@ fn reduce_taps<T: Float, R: Window, const N: usize, const TAPS: usize>(
     });
     let mut results = taps[0].0;
     unroll!(for element in 0..N as u32 {
-        let values = Vector(taps.map(
-            #[inline(always)]
-            |(values, _)| values.0[element],
-        ));
+        let values = Vector(taps.map(|(values, _)| values.0[element]));
         results.0[element] = R::reduce(values, |i| taps[i].1);
     });
     results
@@ -62,14 +59,10 @@ fn pixel<T: Float, R: Window, const N: usize, const WINDOW: u32, const TAPS: usi
     let index = Thread::index() * N as u32;
     if index < p.len {
         let place = p.place(index);
-        let result = reduce_taps::<T, R, N, TAPS>(
-            p,
-            #[inline(always)]
-            |i| {
-                let ((y, in_y), (x, in_x)) = (p.y.tap(place.y, i / WINDOW), p.x.tap(place.x, i % WINDOW));
-                (p.input_index(place, y, x), in_y & in_x)
-            },
-        );
+        let result = reduce_taps::<T, R, N, TAPS>(p, |i| {
+            let ((y, in_y), (x, in_x)) = (p.y.tap(place.y, i / WINDOW), p.x.tap(place.x, i % WINDOW));
+            (p.input_index(place, y, x), in_y & in_x)
+        });
         (result * p.scale).store(p.out, index);
     }
 }
