@@ -1,6 +1,6 @@
 """Draws the ladders from the table that `cargo bench` writes, or from a page that holds that table.
 
-    python benches/chart.py target/criterion/kernels.md docs/ladders.svg
+python benches/chart.py target/criterion/kernels.md docs/ladders.svg
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Writes transformers' logits for one photo to tests/fixtures/resnet-50.json.
 
-    python scripts/resnet_logits.py
+python scripts/resnet_logits.py
 """
 
 import json
