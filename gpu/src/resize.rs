@@ -21,7 +21,7 @@ const CHANNELS: u32 = 3;
 /// The byte that a weighted sum stands for.
 #[inline(always)]
 pub fn to_byte(sum: i32) -> u8 {
-    (sum >> PRECISION).max(0).min(255) as u8
+    (sum >> PRECISION).clamp(0, 255) as u8
 }
 
 /// One image's pass along one axis. Offsets and strides are in bytes.
