@@ -27,7 +27,7 @@ pub const TILE: [u32; 2] = [SIDE, SIDE];
 
 kernel! {
     /// `a x bᵀ`, with 64 sums in each thread's registers.
-    #[launch("basic", threads = 256, minctasm = 2)]
+    #[launch("basic", threads = 256)]
     pub fn matmul_register<T: Float>(p: &Product<Matrix<T>, T>) {
         multiply(p, shared![f32; SLICES]);
     }
