@@ -21,7 +21,8 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Each feature of `gpu/`, and the architecture that it is built for.
-const MODULES: [(&str, &str); 3] = [("basic", "compute_75"), ("ampere", "compute_80"), ("hopper", "compute_90a")];
+const MODULES: [(&str, &str); 3] =
+    [("basic", "compute_75"), ("ampere", "compute_80"), ("hopper", "compute_90a")];
 /// What the PTX depends on.
 const SOURCES: [&str; 4] = ["gpu/src", "gpu/Cargo.toml", "gpu/Cargo.lock", "toolchain/rust-cuda-1.63.patch"];
 const HASH_FILE: &str = "gpu/ptx/sources.sha256";
@@ -62,12 +63,18 @@ fn current_ptx(out: &Path) -> Result<Vec<String>> {
     if up_to_date && mode.is_none() {
         return MODULES.iter().map(|(module, _)| checked_in(module)).collect();
     }
-    let built = MODULES.iter().map(|(module, arch)| compile(module, arch, out)).collect::<Result<Vec<_>>>()?;
-    let mut changed = MODULES.iter().zip(&built).filter(|((module, _), ptx)| checked_in(module).ok().as_ref() != Some(ptx));
+    let built =
+        MODULES.iter().map(|(module, arch)| compile(module, arch, out)).collect::<Result<Vec<_>>>()?;
+    let mut changed =
+        MODULES.iter().zip(&built).filter(|((module, _), ptx)| checked_in(module).ok().as_ref() != Some(ptx));
     match mode.as_deref() {
-        None => println!("cargo::warning=gpu/ptx is out of date: build with FERROCLIP_PTX=update and commit it"),
+        None => {
+            println!("cargo::warning=gpu/ptx is out of date: build with FERROCLIP_PTX=update and commit it")
+        }
         Some("check") if up_to_date && changed.next().is_none() => {}
-        Some("check") => return Err("gpu/ptx is not what gpu/ compiles to: build with FERROCLIP_PTX=update".into()),
+        Some("check") => {
+            return Err("gpu/ptx is not what gpu/ compiles to: build with FERROCLIP_PTX=update".into());
+        }
         Some("update") => {
             for ((module, _), ptx) in changed {
                 fs::write(format!("gpu/ptx/{module}.ptx.gz"), gzip(ptx, Compression::default())?)?;
@@ -96,9 +103,12 @@ fn gzip(text: &str, level: Compression) -> Result<Vec<u8>> {
 fn source_hash() -> Result<String> {
     fn add(path: &Path, hash: &mut Sha256) -> Result<()> {
         if path.is_dir() {
-            let mut children = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+            let mut children =
+                fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
             // An editor's swap and backup files are no source.
-            children.retain(|child| child.is_dir() || child.extension().is_some_and(|extension| extension == "rs"));
+            children.retain(|child| {
+                child.is_dir() || child.extension().is_some_and(|extension| extension == "rs")
+            });
             children.sort();
             return children.iter().try_for_each(|child| add(child, hash));
         }
@@ -135,7 +145,9 @@ fn number_symbols(ptx: &str) -> String {
     for piece in pieces {
         text += "17h";
         match piece.split_at_checked(16) {
-            Some((hash, rest)) if rest.starts_with('E') && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+            Some((hash, rest))
+                if rest.starts_with('E') && hash.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
                 let number = hashes.iter().position(|known| *known == hash).unwrap_or_else(|| {
                     hashes.push(hash);
                     hashes.len() - 1
@@ -159,5 +171,8 @@ fn split_entries(ptx: &str) -> Vec<(&str, String)> {
         rest = &rest[end..];
     }
     let name = |entry: &str| entry.find('(').expect("a kernel has parameters");
-    entries.into_iter().map(|entry| (&entry[".visible .entry ".len()..name(entry)], common.clone() + rest + entry)).collect()
+    entries
+        .into_iter()
+        .map(|entry| (&entry[".visible .entry ".len()..name(entry)], common.clone() + rest + entry))
+        .collect()
 }

@@ -7,16 +7,16 @@ mod cpu;
 pub mod cuda;
 
 mod error;
-mod reference;
-mod simulator;
 pub mod input;
 mod model;
 mod path;
 #[doc(hidden)]
 pub mod pipeline;
-mod store;
+mod reference;
 #[doc(hidden)]
 mod resize;
+mod simulator;
+mod store;
 #[cfg(test)]
 mod testing;
 

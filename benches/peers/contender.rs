@@ -15,11 +15,35 @@ use serde::Deserialize;
 #[serde(rename_all = "snake_case")]
 enum Request {
     Time(u32),
-    Images { model: PathBuf, kernels: String, batch: usize },
-    Texts { model: PathBuf, batch: usize, lengths: [usize; 2] },
-    Matmul { size: [usize; 3], gelu: bool, #[serde(default)] stream: u32, #[serde(default)] tile: Option<[u32;4]> },
-    Attention { batch: usize, heads: usize, tokens: usize, head_size: usize },
-    Conv { batch: usize, side: usize, channels: usize },
+    Images {
+        model: PathBuf,
+        kernels: String,
+        batch: usize,
+    },
+    Texts {
+        model: PathBuf,
+        batch: usize,
+        lengths: [usize; 2],
+    },
+    Matmul {
+        size: [usize; 3],
+        gelu: bool,
+        #[serde(default)]
+        stream: u32,
+        #[serde(default)]
+        tile: Option<[u32; 4]>,
+    },
+    Attention {
+        batch: usize,
+        heads: usize,
+        tokens: usize,
+        head_size: usize,
+    },
+    Conv {
+        batch: usize,
+        side: usize,
+        channels: usize,
+    },
 }
 
 /// Queues one run of a job.
@@ -77,10 +101,19 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             let activation = if gelu { Activation::GeluTanh } else { Activation::Identity };
             let parts = gpu::epilogue::Squares::parts_for(if stream == 1 { k } else { n } as u32) as usize;
             let mut squares = gpu.tensor(&[m, parts], &vec![64.0f32; m * parts])?;
-            let rung = MatmulRung::Wgmma(tile.map(|[rows, columns, stages, cluster]| Shape { rows, columns, stages, cluster }));
+            let rung = MatmulRung::Wgmma(tile.map(|[rows, columns, stages, cluster]| Shape {
+                rows,
+                columns,
+                stages,
+                cluster,
+            }));
             serve(&mut || {
                 let e = Epilogue::new().bias(&bias).activation(activation);
-                let e = match stream { 1 => e.normed(&squares, 1e-6), 2 => e.accumulate().squares(&mut squares), _ => e };
+                let e = match stream {
+                    1 => e.normed(&squares, 1e-6),
+                    2 => e.accumulate().squares(&mut squares),
+                    _ => e,
+                };
                 gpu.matmul_on(rung, &a, &b, e, &mut out)
             })
         }
@@ -90,7 +123,8 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             serve(&mut || gpu.attention(&qkv, Attention::new(heads, tokens), &mut out))
         }
         Request::Conv { batch, side, channels } => {
-            let (input, mut out) = (random(&[batch, side, side, channels])?, gpu.zeros(&[batch, side, side, channels])?);
+            let (input, mut out) =
+                (random(&[batch, side, side, channels])?, gpu.zeros(&[batch, side, side, channels])?);
             let weights = normal(gpu, &[channels, 3, 3, channels], (9.0 * channels as f32).powf(-0.5))?;
             let (bias, convolution) = (normal(gpu, &[channels], 1.0)?, Convolution::new().padding(&[1]));
             let epilogue = || Epilogue::new().bias(&bias).activation(Activation::Relu);
@@ -103,7 +137,8 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
 fn normal<T: Float>(gpu: &Gpu, shape: &[usize], deviation: f32) -> Result<Tensor<T>> {
     const PERIOD: usize = 1_000_003;
     let draw = |_| {
-        let (radius, angle) = ((-2.0 * (1.0 - fastrand::f32()).ln()).sqrt(), std::f32::consts::TAU * fastrand::f32());
+        let (radius, angle) =
+            ((-2.0 * (1.0 - fastrand::f32()).ln()).sqrt(), std::f32::consts::TAU * fastrand::f32());
         T::from_f32(deviation * radius * angle.cos())
     };
     let len: usize = shape.iter().product();

@@ -42,8 +42,8 @@ pub mod norm;
 pub mod patches;
 pub mod pool;
 pub mod reduce;
+pub mod resize;
 pub mod softmax;
 pub mod transpose;
-pub mod resize;
 
 pub use activation::Activation;

@@ -23,7 +23,13 @@ fn squares_shape(rows: usize, width: usize) -> [usize; 2] {
 }
 
 impl Gpu {
-    fn apply<'a>(&self, x: &Matrix, layer: &'a Linear<Self>, epilogue: Epilogue<'a, f16>, out: &mut Matrix) -> Result<()> {
+    fn apply<'a>(
+        &self,
+        x: &Matrix,
+        layer: &'a Linear<Self>,
+        epilogue: Epilogue<'a, f16>,
+        out: &mut Matrix,
+    ) -> Result<()> {
         out.reshape(&[rows(x), rows(&layer.weight)])?;
         self.matmul(x, &layer.weight, epilogue.bias(&layer.bias), out)
     }
@@ -40,7 +46,10 @@ impl Backend for Gpu {
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
         const PIECE: usize = 1 << 16;
         let mut halves = bytemuck::zeroed_vec::<f16>(values.len());
-        halves.par_chunks_mut(PIECE).zip(values.par_chunks(PIECE)).for_each(|(to, from)| to.convert_from_f32_slice(from));
+        halves
+            .par_chunks_mut(PIECE)
+            .zip(values.par_chunks(PIECE))
+            .for_each(|(to, from)| to.convert_from_f32_slice(from));
         self.tensor(&[rows, columns], &halves)
     }
 
@@ -91,12 +100,24 @@ impl Backend for Gpu {
         unsafe { self.run_recorded(recording, operations) }
     }
 
-    fn embed_patches(&self, pixels: &Tensor<u8>, patches: Patches, layer: &Linear<Self>, out: &mut Matrix) -> Result<()> {
+    fn embed_patches(
+        &self,
+        pixels: &Tensor<u8>,
+        patches: Patches,
+        layer: &Linear<Self>,
+        out: &mut Matrix,
+    ) -> Result<()> {
         let (Patches { images, height, width, patch }, outputs) = (patches, rows(&layer.weight));
         let input = pixels.alias(&[images, height, width, 3])?;
         let weights = layer.weight.alias(&[outputs, patch, patch, 3])?;
         out.reshape(&[images, height / patch, width / patch, outputs])?;
-        self.conv_pixels(&input, &weights, &Convolution::new().stride(&[patch]), Epilogue::new().bias(&layer.bias), out)?;
+        self.conv_pixels(
+            &input,
+            &weights,
+            &Convolution::new().stride(&[patch]),
+            Epilogue::new().bias(&layer.bias),
+            out,
+        )?;
         out.reshape(&[out.len() / outputs, outputs])
     }
 
@@ -141,7 +162,12 @@ impl Backend for Gpu {
         activation: Activation,
         out: &mut Matrix,
     ) -> Result<()> {
-        self.apply(&stream.values, layer, Epilogue::new().normed(&stream.squares, epsilon).activation(activation), out)
+        self.apply(
+            &stream.values,
+            layer,
+            Epilogue::new().normed(&stream.squares, epsilon).activation(activation),
+            out,
+        )
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
@@ -149,7 +175,14 @@ impl Backend for Gpu {
         if self.writes_squares(width(&stream.values)) { Ok(()) } else { self.centre(stream) }
     }
 
-    fn attention(&self, qkv: &Matrix, sequences: &Sequences<Self>, heads: usize, causal: bool, out: &mut Matrix) -> Result<()> {
+    fn attention(
+        &self,
+        qkv: &Matrix,
+        sequences: &Sequences<Self>,
+        heads: usize,
+        causal: bool,
+        out: &mut Matrix,
+    ) -> Result<()> {
         let attention = match *sequences {
             Sequences::Equal(tokens) => Attention::new(heads, tokens),
             Sequences::Ragged { starts, longest } => Attention::new(heads, longest).ragged(starts),
@@ -158,7 +191,14 @@ impl Backend for Gpu {
         Gpu::attention(self, qkv, attention.causal(causal), out)
     }
 
-    fn attention_pool(&self, x: &Matrix, tokens: usize, heads: usize, width: usize, out: &mut Matrix) -> Result<()> {
+    fn attention_pool(
+        &self,
+        x: &Matrix,
+        tokens: usize,
+        heads: usize,
+        width: usize,
+        out: &mut Matrix,
+    ) -> Result<()> {
         out.reshape(&[rows(x) / tokens, width])?;
         Gpu::attention_pool(self, x, tokens, heads, out)
     }

@@ -46,7 +46,8 @@ impl FromStr for KernelSet {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let unknown = || Error::Invalid(format!("there is no kernel set {name:?}: try basic, ampere or hopper"));
+        let unknown =
+            || Error::Invalid(format!("there is no kernel set {name:?}: try basic, ampere or hopper"));
         Self::ALL.iter().copied().find(|set| set.to_string() == name).ok_or_else(unknown)
     }
 }
@@ -98,7 +99,8 @@ impl Gpu {
     }
 
     fn new(stream: Option<Arc<Stream>>, info: GpuInfo) -> Self {
-        let kernels = KernelSet::ALL.iter().copied().rfind(|set| set.runs_on(&info)).unwrap_or(KernelSet::Basic);
+        let kernels =
+            KernelSet::ALL.iter().copied().rfind(|set| set.runs_on(&info)).unwrap_or(KernelSet::Basic);
         Self { stream, info: Arc::new(info), kernels, sync: false }
     }
 

@@ -152,7 +152,8 @@ impl Gpu {
         operations: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         recording.runs = recording.runs.saturating_add(1);
-        let worthwhile = recording.runs > 1 && !self.sync && MODE.with_borrow(|mode| matches!(mode, Mode::Run));
+        let worthwhile =
+            recording.runs > 1 && !self.sync && MODE.with_borrow(|mode| matches!(mode, Mode::Run));
         let Some(stream) = self.stream.as_ref().filter(|_| worthwhile) else {
             return operations();
         };
@@ -160,7 +161,9 @@ impl Gpu {
             Some(graph) => graph,
             empty => {
                 let scratch = std::rc::Rc::new(Stream::new(stream.context().clone())?);
-                empty.insert(scratch.capture(|| in_mode(Mode::Capture(scratch.clone()), operations).map(drop))?)
+                empty.insert(
+                    scratch.capture(|| in_mode(Mode::Capture(scratch.clone()), operations).map(drop))?,
+                )
             }
         };
         // SAFETY: the caller's promise.

@@ -76,7 +76,9 @@ fn element_count(shape: &[usize]) -> Result<usize> {
     let span = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
     match span {
         Some(..=MAX_LEN) => Ok(shape.iter().product()),
-        _ => Err(Error::Invalid(format!("a tensor of shape {shape:?} is past the index range of {MAX_LEN} elements"))),
+        _ => Err(Error::Invalid(format!(
+            "a tensor of shape {shape:?} is past the index range of {MAX_LEN} elements"
+        ))),
     }
 }
 
@@ -136,7 +138,10 @@ impl<T: Value> Tensor<T> {
     /// Gives it another shape, of at most as many elements as it was made with. Nothing is moved.
     pub fn reshape(&mut self, shape: &[usize]) -> Result<()> {
         if element_count(shape)? > self.capacity {
-            return Err(Error::Invalid(format!("shape {shape:?} does not fit in {} elements", self.capacity)));
+            return Err(Error::Invalid(format!(
+                "shape {shape:?} does not fit in {} elements",
+                self.capacity
+            )));
         }
         self.shape.clear();
         self.shape.extend(shape);
@@ -152,7 +157,11 @@ impl<T: Value> Tensor<T> {
     /// Replaces all its elements, after the work that is queued.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
         if values.len() != self.len() {
-            return Err(Error::Invalid(format!("{} values do not make shape {:?}", values.len(), self.shape)));
+            return Err(Error::Invalid(format!(
+                "{} values do not make shape {:?}",
+                values.len(),
+                self.shape
+            )));
         }
         // SAFETY: both are that long. The driver has read ordinary memory by the time that it returns.
         unsafe { self.gpu().copy(self.address(), values.as_ptr() as u64, self.bytes()) }
@@ -198,7 +207,8 @@ impl<T: Value> Tensor<T> {
 
     /// Its leading sizes and its last `N`, if it has so many axes. `role` names it in the error.
     pub(crate) fn last_sizes<const N: usize>(&self, role: &str) -> Result<(&[usize], [usize; N])> {
-        let wrong = || Error::Invalid(format!("{role} has shape {:?}, but needs {N} or more axes", self.shape));
+        let wrong =
+            || Error::Invalid(format!("{role} has shape {:?}, but needs {N} or more axes", self.shape));
         self.shape.split_last_chunk().map(|(leading, last)| (leading, *last)).ok_or_else(wrong)
     }
 

@@ -2,10 +2,10 @@
 //!
 //! Tensors are row-major slices, and the functions trust their arguments' sizes.
 
-mod products;
 mod images;
+mod products;
 mod rows;
 
-pub use products::*;
 pub use images::*;
+pub use products::*;
 pub use rows::*;

@@ -8,11 +8,11 @@ mod rig;
 
 mod attention;
 mod conv;
+mod elementwise;
 mod examples;
 mod fused;
-mod matmul;
-mod elementwise;
 mod images;
+mod matmul;
 mod rows;
 mod sequences;
 
@@ -33,7 +33,8 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
 ];
 
 fn main() -> ExitCode {
-    let seed = std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
+    let seed =
+        std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
     let has_gpu = Gpu::open(0).inspect_err(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_ok();
     let mut trials = examples::trials(has_gpu);
     for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {

@@ -48,7 +48,9 @@ impl Context {
         let version = cust::CudaApiVersion::get().map_err(cust_error("asking the driver's version"))?;
         let driver @ (major, minor) = (version.major() as u32, version.minor() as u32);
         if driver < OLDEST_DRIVER {
-            return refuse(format!("the driver is too old: it has CUDA {major}.{minor}, and 12.4 (driver 550) is needed"));
+            return refuse(format!(
+                "the driver is too old: it has CUDA {major}.{minor}, and 12.4 (driver 550) is needed"
+            ));
         }
         // SAFETY: no preconditions. cust's `init` would lose the text of errors newer than itself.
         check("starting the driver", unsafe { sys::cuInit(0) })?;
@@ -91,7 +93,12 @@ impl Context {
     }
 
     /// A kernel that may have `shared_bytes` of dynamic shared memory. The first call compiles it.
-    pub fn function(&self, name: &'static str, suffix: &'static str, shared_bytes: u32) -> Result<CUfunction> {
+    pub fn function(
+        &self,
+        name: &'static str,
+        suffix: &'static str,
+        shared_bytes: u32,
+    ) -> Result<CUfunction> {
         use std::collections::hash_map::Entry;
         let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
         let loaded = match kernels.entry((name, suffix)) {

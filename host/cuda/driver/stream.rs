@@ -86,7 +86,9 @@ impl Stream {
         let function = self.context.function(kernel.name, kernel.suffix, grid.shared_bytes)?;
         let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast()];
         // SAFETY: the kernel's one parameter is a `P`, which the driver copies. The caller answers for the rest.
-        check(kernel.name, unsafe { cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut()) })
+        check(kernel.name, unsafe {
+            cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), null_mut())
+        })
     }
 
     /// Queues a copy between any two of host, pinned and device memory.
@@ -127,7 +129,8 @@ impl Stream {
             check(OPERATION, sys::cuStreamBeginCapture_v2(self.enter()?, mode))?;
             let outcome = operations();
             check(OPERATION, sys::cuStreamEndCapture(self.enter()?, &mut recorded))?;
-            let outcome = outcome.and_then(|()| check(OPERATION, cuGraphInstantiateWithFlags(&mut raw, recorded, 0)));
+            let outcome =
+                outcome.and_then(|()| check(OPERATION, cuGraphInstantiateWithFlags(&mut raw, recorded, 0)));
             sys::cuGraphDestroy(recorded);
             outcome.map(|()| Graph { raw, context: self.context.clone() })
         }

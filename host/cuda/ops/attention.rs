@@ -53,7 +53,12 @@ impl Gpu {
     ///
     /// `qkv` has shape `[rows, 3 * width]`, with a token's queries, keys and values side by side, and
     /// `out` has `[rows, width]`. Sequences lie back to back. A head has at most 128 values.
-    pub fn attention<T: Float>(&self, qkv: &Tensor<T>, attention: Attention, out: &mut Tensor<T>) -> Result<()> {
+    pub fn attention<T: Float>(
+        &self,
+        qkv: &Tensor<T>,
+        attention: Attention,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         let Attention { heads, tokens, starts, causal } = attention;
         let [rows, width] = out.sizes("attention: out")?;
         qkv.expect_shape("attention: qkv", &[rows, 3 * width])?;
@@ -62,7 +67,9 @@ impl Gpu {
         }
         let invalid = |cause| Err(Error::Invalid(format!("attention: {cause}")));
         if !width.is_multiple_of(heads) || width / heads > MAX_HEAD_SIZE {
-            return invalid(format!("a width of {width} is not {heads} heads of at most {MAX_HEAD_SIZE} values"));
+            return invalid(format!(
+                "a width of {width} is not {heads} heads of at most {MAX_HEAD_SIZE} values"
+            ));
         }
         let (sequences, tokens) = match starts {
             Some(starts) if tokens > 0 => (starts.len().saturating_sub(1), tokens.min(rows)),
@@ -88,7 +95,8 @@ impl Gpu {
         };
         let all_heads = (sequences * heads) as u32;
         let half = (&parameter as &dyn Any).downcast_ref::<kernels::Attention<Half>>();
-        let Some(&half) = half.filter(|_| self.kernels() != KernelSet::Basic && head_size.is_multiple_of(8)) else {
+        let Some(&half) = half.filter(|_| self.kernels() != KernelSet::Basic && head_size.is_multiple_of(8))
+        else {
             let kernel = tiled::attention_tiled();
             let split = Split { queries: tiled::QUERIES, threads: kernel.threads, shared_bytes: 0 };
             return self.launch_attention(kernel, split, all_heads, parameter);
@@ -134,7 +142,11 @@ impl Gpu {
 fn mma_split(tokens: u32, most_warps: u32, head_size: u32) -> Split {
     let all_warps = tokens.div_ceil(mma::WARP_QUERIES);
     let warps = all_warps.div_ceil(all_warps.div_ceil(most_warps));
-    Split { queries: warps * mma::WARP_QUERIES, threads: warps * WARP, shared_bytes: mma::shared_bytes(head_size) }
+    Split {
+        queries: warps * mma::WARP_QUERIES,
+        threads: warps * WARP,
+        shared_bytes: mma::shared_bytes(head_size),
+    }
 }
 
 /// Each block loads all of a head's keys and values, so a head is split only to fit into shared memory,

@@ -67,8 +67,13 @@ impl Convolution {
             )));
         }
         let (channels, groups) = (input[rank + 1], self.groups);
-        if groups == 0 || weights[rank + 1].checked_mul(groups) != Some(channels) || !weights[0].is_multiple_of(groups) {
-            return Err(invalid(format!("weights {weights:?} do not fit {channels} channels in {groups} groups")));
+        if groups == 0
+            || weights[rank + 1].checked_mul(groups) != Some(channels)
+            || !weights[0].is_multiple_of(groups)
+        {
+            return Err(invalid(format!(
+                "weights {weights:?} do not fit {channels} channels in {groups} groups"
+            )));
         }
         let mut pitch = channels;
         let axis = |axis: usize| {
@@ -80,9 +85,12 @@ impl Convolution {
                 _ if values.len() == rank => Ok(values[axis]),
                 _ => Err(invalid(format!("{name} {values:?} does not fit {rank} spatial axes"))),
             };
-            let (stride, dilation) = (setting("stride", &self.stride, 1)?, setting("dilation", &self.dilation, 1)?);
-            let (padding, size, taps) = (setting("padding", &self.padding, 0)?, input[axis + 1], weights[axis + 1]);
-            let (padded, window) = (size.saturating_add(2 * padding), taps.saturating_sub(1).saturating_mul(dilation));
+            let (stride, dilation) =
+                (setting("stride", &self.stride, 1)?, setting("dilation", &self.dilation, 1)?);
+            let (padding, size, taps) =
+                (setting("padding", &self.padding, 0)?, input[axis + 1], weights[axis + 1]);
+            let (padded, window) =
+                (size.saturating_add(2 * padding), taps.saturating_sub(1).saturating_mul(dilation));
             if padded > i32::MAX as usize {
                 return Err(invalid(format!("axis {axis}, padded to {padded}, is past the index range")));
             }
@@ -108,7 +116,8 @@ impl Convolution {
 }
 
 /// A convolution whose shapes have been checked, for kernels of up to `AXES` axes.
-type CheckedConv<I, T, const AXES: usize> = Checked<Windows<<I as Value>::Device, AXES>, <T as Value>::Device>;
+type CheckedConv<I, T, const AXES: usize> =
+    Checked<Windows<<I as Value>::Device, AXES>, <T as Value>::Device>;
 
 impl Gpu {
     /// `out = epilogue(convolution of input with weights)`, over 1 to 6 spatial axes, channels last.
@@ -199,7 +208,12 @@ impl Gpu {
         })
     }
 
-    fn launch_wgmma_conv(&self, conv: &CheckedConv<f16, f16, 2>, images: usize, corners: &Corners) -> Result<()> {
+    fn launch_wgmma_conv(
+        &self,
+        conv: &CheckedConv<f16, f16, 2>,
+        images: usize,
+        corners: &Corners,
+    ) -> Result<()> {
         let kernels = [
             (Shape::LARGE, wgmma::conv_wgmma_128x256()),
             (Shape::SQUARE, wgmma::conv_wgmma_128x128()),
@@ -207,7 +221,12 @@ impl Gpu {
         ];
         let (shape, kernel) = quickest(kernels, conv.a.rows, conv.b.rows, self.info().multiprocessors);
         let (Registers([x, y]), channels) = (conv.a.axes, conv.a.channels.get());
-        let map = tensor_map::windows(conv.a.input, [images as u32, y.input, x.input, channels], corners, shape.rows)?;
+        let map = tensor_map::windows(
+            conv.a.input,
+            [images as u32, y.input, x.input, channels],
+            corners,
+            shape.rows,
+        )?;
         let steps_a_tap = channels.div_ceil(wgmma::STEP);
         let taps = Taps { map, x, y, channels, steps_a_tap: Divisor::new(steps_a_tap) };
         conv.launch_wgmma(self, kernel, shape, taps, x.taps.get() * y.taps.get() * steps_a_tap)

@@ -97,7 +97,8 @@ impl<'a, T: Float> Epilogue<'a, T> {
             bias: gpu.optional_view(self.bias)?,
             activation: self.activation,
             residual: gpu.optional_view(if self.accumulate { Some(out) } else { self.residual })?,
-            squares: (self.squares.as_deref().filter(|_| gpu.writes_squares(columns))).map_or(Ok(Squares::NONE), |squares| squares_of(squares, columns))?,
+            squares: (self.squares.as_deref().filter(|_| gpu.writes_squares(columns)))
+                .map_or(Ok(Squares::NONE), |squares| squares_of(squares, columns))?,
         })
     }
 }

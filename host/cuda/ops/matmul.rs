@@ -27,7 +27,13 @@ impl Gpu {
     ///
     /// `b` is laid out as a linear layer's weights are. f16 runs on tensor cores unless the kernel set
     /// is `basic`, and is quickest when N and K are multiples of 8.
-    pub fn matmul<T: Float>(&self, a: &Tensor<T>, b: &Tensor<T>, epilogue: Epilogue<T>, out: &mut Tensor<T>) -> Result<()> {
+    pub fn matmul<T: Float>(
+        &self,
+        a: &Tensor<T>,
+        b: &Tensor<T>,
+        epilogue: Epilogue<T>,
+        out: &mut Tensor<T>,
+    ) -> Result<()> {
         let product = self.check_matmul(a, b, epilogue, out)?;
         let rung = match (product.typed::<Matrix<Half>>(), self.kernels()) {
             (Some(half), KernelSet::Hopper) if half.suits_wgmma() => MatmulRung::Wgmma(None),
@@ -53,7 +59,9 @@ impl Gpu {
     /// Whether an f16 [`Gpu::matmul`] with so many output columns leaves their sums of squares.
     #[doc(hidden)]
     pub fn writes_squares(&self, columns: usize) -> bool {
-        self.kernels() != KernelSet::Basic && columns.is_multiple_of(8) && columns <= Squares::MAX_WIDTH as usize
+        self.kernels() != KernelSet::Basic
+            && columns.is_multiple_of(8)
+            && columns <= Squares::MAX_WIDTH as usize
     }
 
     fn check_matmul<T: Float>(
@@ -75,7 +83,11 @@ impl Gpu {
         })
     }
 
-    fn launch_matmul<T: Float>(&self, rung: MatmulRung, product: &Checked<Matrix<T::Device>, T::Device>) -> Result<()> {
+    fn launch_matmul<T: Float>(
+        &self,
+        rung: MatmulRung,
+        product: &Checked<Matrix<T::Device>, T::Device>,
+    ) -> Result<()> {
         match (rung, product.typed()) {
             (MatmulRung::Naive, _) => product.launch(self, naive::matmul_naive(), naive::TILE, 0),
             (MatmulRung::Tiled, _) => product.launch(self, tiled::matmul_tiled(), tiled::TILE, 0),
@@ -83,14 +95,22 @@ impl Gpu {
             (MatmulRung::Mma, Some(half)) if self.kernels() >= KernelSet::Ampere => {
                 half.launch(self, mma::matmul_mma(), mma::TILE, mma::SHARED_BYTES)
             }
-            (MatmulRung::Wgmma(shape), Some(half)) if self.kernels() == KernelSet::Hopper && half.suits_wgmma() => {
+            (MatmulRung::Wgmma(shape), Some(half))
+                if self.kernels() == KernelSet::Hopper && half.suits_wgmma() =>
+            {
                 self.launch_wgmma_matmul(shape, half)
             }
-            _ => Err(Error::Invalid(format!("matmul: {rung:?} does not take this type, shape or kernel set"))),
+            _ => {
+                Err(Error::Invalid(format!("matmul: {rung:?} does not take this type, shape or kernel set")))
+            }
         }
     }
 
-    fn launch_wgmma_matmul(&self, wanted: Option<Shape>, product: &Checked<Matrix<Half>, Half>) -> Result<()> {
+    fn launch_wgmma_matmul(
+        &self,
+        wanted: Option<Shape>,
+        product: &Checked<Matrix<Half>, Half>,
+    ) -> Result<()> {
         let mut kernels = vec![
             (Shape::LARGE, wgmma::matmul_wgmma_128x256()),
             (Shape::WIDE, wgmma::matmul_wgmma_128x192()),

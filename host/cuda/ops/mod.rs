@@ -5,16 +5,16 @@ mod batch_norm;
 mod elementwise;
 mod gather;
 mod global_pool;
-mod resize;
 mod layout;
 mod pool;
+mod resize;
 mod rows;
 mod transpose;
 
-pub(crate) use resize::{ImageBatch, Staging};
 pub use batch_norm::BatchNorm;
 pub use layout::Layout;
 pub use pool::{PoolRung, Pooling};
+pub(crate) use resize::{ImageBatch, Staging};
 pub use rows::{RowPlan, RowRung};
 pub use transpose::TransposeRung;
 mod attention;

@@ -1,8 +1,8 @@
 //! What matmul and convolution share: launching a rung over an output's tiles.
 
+use crate::Result;
 use crate::cuda::driver::tensor_map;
 use crate::cuda::{Gpu, Grid, Work};
-use crate::Result;
 use gpu::element::Half;
 use gpu::epilogue::Epilogue;
 use gpu::kernel::Kernel;
@@ -34,7 +34,13 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
     }
 
     /// Launches a rung that gives each block one tile.
-    pub fn launch(&self, gpu: &Gpu, kernel: Kernel<Product<A, T>>, tile: [u32; 2], shared_bytes: u32) -> Result<()> {
+    pub fn launch(
+        &self,
+        gpu: &Gpu,
+        kernel: Kernel<Product<A, T>>,
+        tile: [u32; 2],
+        shared_bytes: u32,
+    ) -> Result<()> {
         if self.epilogue.rows == 0 || self.epilogue.columns == 0 {
             return Ok(());
         }
@@ -50,17 +56,27 @@ impl<A: Copy + 'static> Checked<A, Half> {
     /// Whether TMA can read `b`, and the epilogue write whole octets.
     pub fn suits_wgmma(&self) -> bool {
         let Matrix { rows, columns, .. } = self.b;
-        self.groups == 1 && self.epilogue.rows > 0 && [rows, columns].iter().all(|&size| size > 0 && size % 8 == 0)
+        self.groups == 1
+            && self.epilogue.rows > 0
+            && [rows, columns].iter().all(|&size| size > 0 && size % 8 == 0)
     }
 
     /// Launches the wgmma rung, where `source` is `a` as TMA reads it in `steps` steps.
-    pub fn launch_wgmma<S>(&self, gpu: &Gpu, kernel: Kernel<Pipeline<S>>, shape: Shape, source: S, steps: u32) -> Result<()> {
+    pub fn launch_wgmma<S>(
+        &self,
+        gpu: &Gpu,
+        kernel: Kernel<Pipeline<S>>,
+        shape: Shape,
+        source: S,
+        steps: u32,
+    ) -> Result<()> {
         let b = tensor_map::matrix(self.b, shape.columns / shape.cluster)?;
         let schedule = Schedule::new(shape, self.epilogue.rows, self.epilogue.columns);
         let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
         let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
         let Epilogue { residual: data, rows, columns, .. } = self.epilogue;
-        let residual = if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
+        let residual =
+            if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
         let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
@@ -71,7 +87,12 @@ impl<A: Copy + 'static> Checked<A, Half> {
 ///
 /// Tiles run in waves of one for each multiprocessor. Large ones are quickest for their size, but may
 /// leave much of the last wave idle.
-pub fn quickest<K>(choices: impl IntoIterator<Item = (Shape, K)>, rows: u32, columns: u32, multiprocessors: u32) -> (Shape, K) {
+pub fn quickest<K>(
+    choices: impl IntoIterator<Item = (Shape, K)>,
+    rows: u32,
+    columns: u32,
+    multiprocessors: u32,
+) -> (Shape, K) {
     let cycles = |shape: Shape| {
         let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
         u64::from(waves) * u64::from(step_cycles(shape))
