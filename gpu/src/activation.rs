@@ -1,6 +1,6 @@
 //! Activation functions, each on one or two of the GPU's special-function instructions.
 
-use crate::arch::{exp2, fast_tanh, reciprocal};
+use crate::arch::{exp2, fast_tanh, reciprocal, select};
 use crate::element::Float;
 use crate::registers::Registers;
 use core::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
@@ -41,6 +41,16 @@ impl Activation {
         Self::QuickGelu,
         Self::Swish,
     ];
+}
+
+impl Activation {
+    /// For the three that are a case of [`gated`], its coefficients.
+    #[inline(always)]
+    pub(crate) fn gate(self) -> (f32, f32) {
+        let tanh_form = self == Self::GeluTanh;
+        let sigmoid_slope = select(self == Self::QuickGelu, 0.851, 0.5);
+        (select(tanh_form, 0.797_884_6, sigmoid_slope), select(tanh_form, 0.035_677_41, 0.0))
+    }
 }
 
 /// One f32, or [`Registers`] of them at any depth.
@@ -85,9 +95,7 @@ pub fn activate<T: Float, V: Values>(activation: Activation, values: &mut V) {
         Activation::Sigmoid => each!(|x| sigmoid(x)),
         Activation::Tanh => each!(|x| if T::COARSE { fast_tanh(x) } else { 2.0 * sigmoid(2.0 * x) - 1.0 }),
         Activation::Gelu => each!(|x| x * normal_cdf(x)),
-        Activation::GeluTanh => each!(|x| gate::<T>(x, x * (0.797_884_6 + 0.035_677_41 * (x * x)))),
-        Activation::QuickGelu => each!(|x| gate::<T>(x, 0.851 * x)),
-        Activation::Swish => each!(|x| gate::<T>(x, 0.5 * x)),
+        Activation::GeluTanh | Activation::QuickGelu | Activation::Swish => gated::<T, V>(activation.gate(), values),
     }
 }
 
@@ -96,14 +104,18 @@ fn sigmoid(x: f32) -> f32 {
     reciprocal(1.0 + exp2(-LOG2_E * x))
 }
 
-/// `x sigmoid(2 y)`, which is also `x (1 + tanh(y)) / 2` and so needs one special function, not two.
+/// Applies `x sigmoid(2 y)`, where `y = a x + b x³`. That is also `x (1 + tanh(y)) / 2`, which needs
+/// one special function and not two.
 #[inline(always)]
-fn gate<T: Float>(x: f32, y: f32) -> f32 {
-    if T::COARSE {
-        0.5 * x * fast_tanh(y) + 0.5 * x
-    } else {
-        x * sigmoid(2.0 * y)
-    }
+pub fn gated<T: Float, V: Values>((a, b): (f32, f32), values: &mut V) {
+    values.apply(|x| {
+        let y = x * (a + b * (x * x));
+        if T::COARSE {
+            0.5 * x * fast_tanh(y) + 0.5 * x
+        } else {
+            x * sigmoid(2.0 * y)
+        }
+    });
 }
 
 /// Formula 7.1.26 of Abramowitz and Stegun's handbook, whose error in erf is below 1.5e-7.

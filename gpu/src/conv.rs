@@ -71,7 +71,8 @@ pub struct Windows<T, const AXES: usize> {
 #[derive(Clone, Copy)]
 pub struct Place<const AXES: usize> {
     position: Registers<u32, AXES>,
-    index: u32,
+    /// In the input, or for a tap the distance in it.
+    pub index: u32,
 }
 
 impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {

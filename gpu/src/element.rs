@@ -140,24 +140,26 @@ impl Float for Half {
 impl Element for Pixel {
     #[inline(always)]
     fn to_f32(self) -> f32 {
-        // As the low mantissa bits of 65536.0 the byte counts 128ths, which saves a slow conversion.
-        f32::from_bits(0x4780_0000 | self.0 as u32) - 65537.0
+        (self.0 as f32 - 128.0) / 128.0
     }
 
     #[inline(always)]
     fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
-        Self::widen(view.load(index))
+        Self::halves(view.load(index)).widen()
     }
 }
 
 impl Pixel {
-    /// The values of eight samples, the first in the lowest byte.
+    /// Eight samples as f16, from their bytes, the first in the lowest.
     #[inline(always)]
-    pub fn widen(bytes: u64) -> Octet {
-        let mut values = Octet::splat(0.0);
-        unroll!(for i in 0..8 {
-            values[i] = Pixel((bytes >> (8 * i)) as u8).to_f32();
-        });
-        values
+    pub fn halves(bytes: u64) -> Packet {
+        // As the low mantissa bits of 8.0 a byte counts 128ths, which saves a slow conversion.
+        const EIGHTS: u32 = 0x4800_4800;
+        const MINUS_NINES: u32 = 0xc880_c880;
+        let pair = |i: u32| {
+            let two = (bytes >> (16 * i)) as u32;
+            arch::add_halves(two & 0xff | (two & 0xff00) << 8 | EIGHTS, MINUS_NINES)
+        };
+        Packet([pair(0), pair(1), pair(2), pair(3)])
     }
 }

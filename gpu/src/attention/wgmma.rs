@@ -33,12 +33,12 @@ const fn padded(keys: u32) -> u32 {
 /// Starts copying `count` tokens from token `first`, with zeros past the end of the sequence.
 #[inline(always)]
 fn fill(to: Shared<Half>, from: Global<Half>, head: &Head<Half>, first: u32, count: u32) {
-    let (mut token, octet) = (thread_index() / 8, thread_index() % 8);
+    // A block has a multiple of 64 threads, so a thread's octet keeps its place in the swizzle.
+    let (mut token, octet, stride) = (thread_index() / 8, thread_index() % 8, block_size() / 8);
+    let (mut to, mut from) = (to.at(swizzled(token, octet)), from.at((first + token) * head.pitch + 8 * octet));
     while token < count {
-        let valid = first + token < head.tokens;
-        let index = if valid { (first + token) * head.pitch + 8 * octet } else { 0 };
-        arch::copy_async(to.at(swizzled(token, octet)), from.at(index), valid);
-        token += block_size() / 8;
+        arch::copy_async(to, from, first + token < head.tokens);
+        (to, from, token) = (to.at(stride * HEAD_SIZE), from.at(stride * head.pitch), token + stride);
     }
 }
 
@@ -70,11 +70,14 @@ fn step<const N: usize>(
     hopper::wait_multiplies::<0>();
     hopper::pin(&mut scores);
 
-    running.absorb(p, tokens, first_key, &mut scores);
+    // All four warps must multiply, but one that is past the last query can skip the rest.
     let mut weights = Registers::<[u32; 4], N>::splat([0; 4]);
-    unroll!(for i in 0..N as u32 / 2 {
-        weights[i] = operand(&scores, i);
-    });
+    if running.first_query < tokens {
+        running.absorb(p, tokens, first_key, &mut scores);
+        unroll!(for i in 0..N as u32 / 2 {
+            weights[i] = operand(&scores, i);
+        });
+    }
 
     hopper::pin(&mut running.weighted);
     hopper::begin_multiplies();

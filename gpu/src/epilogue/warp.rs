@@ -1,47 +1,97 @@
-//! The epilogue of the tensor-core kernels, run by each warp on 16 rows at a time.
+//! The epilogue of the tensor-core kernels, which each warp runs on *pieces* of 8 rows by 64 columns.
 //!
-//! Tensor cores leave a thread two columns in every eight, which would make for 4-byte stores. So
-//! the warp applies scale and bias, rounds to f16, and passes a 16x64 *chunk* through shared memory.
-//! It comes back as eight consecutive columns a thread, and a whole 128-byte line for every 8 threads.
+//! Tensor cores leave a thread two columns in every eight, which would make for 4-byte stores. So the
+//! warp applies scale and bias, rounds to f16, and passes each piece through shared memory. It comes
+//! back as eight consecutive columns a thread, and a whole 128-byte line for every eight threads.
 
 use super::{Epilogue, Squares};
-use crate::activation::{activate, Activation};
-use crate::arch::{lane, pack_halves, sync_warp, WARP};
+use crate::activation::{activate, gated, Activation};
+use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
 use crate::element::{Element, Half, Packet};
 use crate::reduce::sum_of_lanes;
 use crate::registers::Registers;
 use crate::view::Shared;
 
-/// The columns of a chunk.
-pub const CHUNK_COLUMNS: u32 = Squares::SPAN;
-/// The fragments, of 16x8 sums each, in a chunk.
-pub const CHUNK_FRAGMENTS: u32 = CHUNK_COLUMNS / 8;
+/// The columns of a piece.
+pub const PIECE_COLUMNS: u32 = Squares::SPAN;
 /// The padding moves each row on by four banks, so a fragment's eight rows meet no conflict.
-const PITCH: u32 = CHUNK_COLUMNS + 8;
+const PITCH: u32 = PIECE_COLUMNS + 8;
+
+/// A thread's 16 values of a piece. They go in as eight pairs of one row, and come out as two runs of
+/// eight, four rows apart.
+pub type Piece = Registers<Packet, 2>;
+
+/// What is known of an [`Epilogue`] when a kernel is compiled.
+///
+/// A warp that feeds wgmma has only some 700 cycles for a piece, and each branch takes 30 of them. So
+/// the epilogues of a transformer have kernels of their own, in which the tests fold away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Nothing.
+    Any,
+    /// There is only scale and bias.
+    Plain,
+    /// The activation is [`gated`], and nothing follows it.
+    Gated,
+    /// There is a residual, and no activation.
+    Residual,
+}
+
+impl Form {
+    /// The most that can be said of `epilogue`.
+    pub fn of(epilogue: &Epilogue<Half>) -> Self {
+        match (epilogue.activation, epilogue.residual.is_some(), epilogue.squares.parts) {
+            (Activation::Identity, true, _) => Self::Residual,
+            (Activation::Identity, false, 0) => Self::Plain,
+            (Activation::GeluTanh | Activation::QuickGelu | Activation::Swish, false, 0) => Self::Gated,
+            _ => Self::Any,
+        }
+    }
+}
+
+/// Where in the output a piece belongs.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    /// Its first row.
+    pub row: u32,
+    /// Its first column.
+    pub column: u32,
+    /// Columns from this one on are not written.
+    pub end: u32,
+}
+
+impl Spot {
+    /// The spot so many pieces down and across.
+    #[inline(always)]
+    pub fn plus(self, down: u32, across: u32) -> Self {
+        Self { row: self.row + 8 * down, column: self.column + PIECE_COLUMNS * across, ..self }
+    }
+}
 
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 struct BiasPair(f32, f32);
 
 /// The f16 values of shared memory that a [`WarpEpilogue`] needs, for a warp with this many columns.
-pub const fn shared_len(chunks: u32, columns: u32) -> u32 {
-    chunks * 16 * PITCH + 2 * columns
+pub const fn shared_len(slots: u32, columns: u32) -> u32 {
+    slots * 8 * PITCH + 2 * columns
 }
 
-/// One warp's way to the output, with room for `CHUNKS` chunks, one below the other.
+/// One warp's way to the output.
 #[derive(Clone, Copy)]
-pub struct WarpEpilogue<'a, const CHUNKS: u32> {
+pub struct WarpEpilogue<'a> {
     epilogue: &'a Epilogue<Half>,
-    chunks: Shared<Half>,
+    form: Form,
+    slots: Shared<Half>,
     bias: Shared<f32>,
 }
 
-impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
-    /// `shared` is this warp's alone.
+impl<'a> WarpEpilogue<'a> {
+    /// `shared` is this warp's alone, with room for `slots` pieces.
     #[inline(always)]
-    pub fn new(epilogue: &'a Epilogue<Half>, shared: Shared<Half>) -> Self {
-        let len = shared_len(CHUNKS, 0);
-        Self { epilogue, chunks: shared.slice(0, len), bias: shared.at(len).cast() }
+    pub fn new(epilogue: &'a Epilogue<Half>, form: Form, shared: Shared<Half>, slots: u32) -> Self {
+        let len = shared_len(slots, 0);
+        Self { epilogue, form, slots: shared.slice(0, len), bias: shared.at(len).cast() }
     }
 
     /// Gets ready for [`Self::affine`] on `FRAGMENTS` fragments from (`row`, `column`): brings their
@@ -50,13 +100,15 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
     pub fn prepare<const FRAGMENTS: usize>(self, row: u32, column: u32) -> [f32; 2] {
         // All the loads come before the first store, so that they wait for memory together.
         let mut bias = Registers::<f32, 8>::splat(0.0);
-        unroll!(for i in 0..FRAGMENTS as u32 / 4 {
-            bias[i] = self.epilogue.bias((column + i * WARP + lane()).min(self.epilogue.columns - 1));
-        });
+        if self.epilogue.bias.is_some() {
+            unroll!(for i in 0..FRAGMENTS as u32 / 4 {
+                bias[i] = self.epilogue.bias.get((column + i * WARP + lane()).min(self.epilogue.columns - 1));
+            });
+        }
         let scales = self.row_scales(row);
         sync_warp();
         unroll!(for i in 0..FRAGMENTS as u32 / 4 {
-            self.bias.set(i * WARP + lane(), bias[i]);
+            self.bias.at(lane()).set(i * WARP, bias[i]);
         });
         sync_warp();
         scales
@@ -66,89 +118,114 @@ impl<'a, const CHUNKS: u32> WarpEpilogue<'a, CHUNKS> {
     #[inline(always)]
     pub fn row_scales(self, first: u32) -> [f32; 2] {
         let Epilogue { norm, rows, .. } = self.epilogue;
+        if norm.squares.parts == 0 {
+            return [1.0; 2];
+        }
         let row = |half: u32| (first + half + lane() / 4).min(rows - 1);
         let Registers([top, bottom]) = norm.squares.shares::<2, 4>(Registers([row(0), row(8)]), lane() % 4);
         [norm.scale(sum_of_lanes::<4>(top)), norm.scale(sum_of_lanes::<4>(bottom))]
     }
 
-    /// Fragment `index` of the warp's columns with its scales and bias, rounded to f16.
+    /// The top and the bottom piece of eight fragments from `first`, with their scales and biases.
     #[inline(always)]
-    pub fn affine(self, index: u32, sums: [f32; 4], [top, bottom]: [f32; 2]) -> [u32; 2] {
-        let BiasPair(left, right) = self.bias.at(lane() % 4 * 2).load(index * 8);
-        [
-            pack_halves(sums[0] * top + left, sums[1] * top + right),
-            pack_halves(sums[2] * bottom + left, sums[3] * bottom + right),
-        ]
+    pub fn affine<const N: usize>(self, sums: &Registers<[f32; 4], N>, first: u32, scales: [f32; 2]) -> [Piece; 2] {
+        let (mut top, mut bottom) = (Piece::splat(Packet::ZERO), Piece::splat(Packet::ZERO));
+        unroll!(for i in 0..8 {
+            let BiasPair(left, right) = self.bias.at(lane() % 4 * 2).load((first + i) * 8);
+            let [a, b, c, d] = sums[first + i];
+            top[i / 4].0[i as usize % 4] = pack_halves(a * scales[0] + left, b * scales[0] + right);
+            bottom[i / 4].0[i as usize % 4] = pack_halves(c * scales[1] + left, d * scales[1] + right);
+        });
+        [top, bottom]
     }
 
-    /// Replaces a chunk by the results of [`Self::affine`] that `fragment` gives for 0 to 7.
+    /// Applies the activation, before or after the trip through shared memory.
     #[inline(always)]
-    pub fn fill(self, chunk: u32, fragment: impl Fn(u32) -> [u32; 2]) {
-        let mine = self.chunks.at((chunk * 16 + lane() / 4) * PITCH + lane() % 4 * 2);
-        sync_warp();
-        unroll!(for i in 0..CHUNK_FRAGMENTS {
-            let [top, bottom] = fragment(i);
-            mine.store(i * 8, top);
-            mine.store(8 * PITCH + i * 8, bottom);
-        });
-        sync_warp();
+    pub fn activate(self, piece: Piece) -> Piece {
+        let (activation, mut values) = (self.epilogue.activation, piece.map(Packet::widen));
+        match self.form {
+            Form::Gated => gated::<Half, _>(activation.gate(), &mut values),
+            Form::Any if activation != Activation::Identity => activate::<Half, _>(activation, &mut values),
+            _ => return piece,
+        }
+        values.map(Packet::narrow)
     }
 
-    /// Writes out `4 * PASSES` rows, from row `first`, of the chunks that belong at (`row`, `column`).
-    /// Columns stop at `end`, which like `column` and the output's width is a multiple of 8.
+    /// Puts a piece into a slot. The warp must synchronise before it is taken, and again after.
     #[inline(always)]
-    pub fn drain<const PASSES: usize>(self, first: u32, row: u32, column: u32, end: u32) {
-        let Epilogue { out, rows, columns, activation, residual, squares, .. } = *self.epilogue;
-        let (y, x) = (first + lane() / 8, lane() % 8 * 8);
-        let (row, column) = (row + y, column + x);
-        let inside = |pass: u32| (row + 4 * pass < rows) & (column < end);
-        let index = |pass: u32| (row + 4 * pass) * columns + column;
+    pub fn put(self, slot: u32, piece: Piece) {
+        let mine = self.slots.at(lane() / 4 * PITCH + lane() % 4 * 2).at(slot * 8 * PITCH);
+        unroll!(for i in 0..8 {
+            mine.store(i * 8, piece[i / 4].0[i as usize % 4]);
+        });
+    }
 
-        // The residual has far to come, so all of it is asked for first.
-        let mut residuals = Registers::<Packet, PASSES>::splat(Packet::ZERO);
-        unroll!(for pass in 0..PASSES as u32 {
-            if residual.is_some() & inside(pass) {
-                residuals[pass] = residual.load(index(pass));
+    /// Takes a piece from a slot.
+    #[inline(always)]
+    pub fn take(self, slot: u32) -> Piece {
+        let mine = self.slots.at(lane() / 8 * PITCH + lane() % 8 * 8).at(slot * 8 * PITCH);
+        Registers([mine.load(0), mine.load(4 * PITCH)])
+    }
+
+    /// Loads the residual for [`Self::write`]. It has far to come, so ask early.
+    #[inline(always)]
+    pub fn residual(self, spot: Spot) -> Piece {
+        let mut piece = Piece::splat(Packet::ZERO);
+        unroll!(for run in 0..2 {
+            let (row, column, inside) = self.locate(spot, run);
+            if self.has_residual() & inside {
+                piece[run] = self.epilogue.residual.load(row * self.epilogue.columns + column);
             }
         });
-        let mut packets = Registers::<Packet, PASSES>::splat(Packet::ZERO);
-        unroll!(for pass in 0..PASSES as u32 {
-            packets[pass] = self.chunks.load((y + 4 * pass) * PITCH + x);
-        });
-        if activation != Activation::Identity {
-            let mut values = packets.map(Packet::widen);
-            activate::<Half, _>(activation, &mut values);
-            packets = values.map(Packet::narrow);
-        }
-        if residual.is_some() {
-            unroll!(for pass in 0..PASSES as u32 {
-                packets[pass] = packets[pass].plus(residuals[pass]);
-            });
-        }
-        unroll!(for pass in 0..PASSES as u32 {
-            if inside(pass) {
-                out.store(index(pass), packets[pass]);
+        piece
+    }
+
+    /// Writes out a piece that was taken and activated. All widths are multiples of 8.
+    #[inline(always)]
+    pub fn write(self, spot: Spot, mut piece: Piece, residual: Piece) {
+        let Epilogue { out, columns, squares, .. } = *self.epilogue;
+        unroll!(for run in 0..2 {
+            let (row, column, inside) = self.locate(spot, run);
+            if self.has_residual() {
+                piece[run] = piece[run].plus(residual[run]);
+            }
+            if inside {
+                out.store(row * columns + column, piece[run]);
             }
         });
-        if squares.parts > 0 {
-            unroll!(for pass in 0..PASSES as u32 {
-                let own = packets[pass].sum_of_squares();
-                let sum = sum_of_lanes::<8>(if column < end { own } else { 0.0 });
-                if inside(pass) & (x == 0) {
-                    squares.sums.set((row + 4 * pass) * squares.parts + column / Squares::SPAN, sum);
+        if self.form == Form::Residual || (self.form == Form::Any && squares.parts > 0) {
+            let inside = self.locate(spot, 0).2;
+            let own = piece.map(|packet| select(inside, packet.sum_of_squares(), 0.0));
+            let sums = own.map(sum_of_lanes::<8>);
+            unroll!(for run in 0..2 {
+                let (row, column, inside) = self.locate(spot, run);
+                if inside & (lane() % 8 == 0) & (squares.parts > 0) {
+                    squares.sums.set(row * squares.parts + column / Squares::SPAN, sums[run]);
                 }
             });
         }
     }
 
-    /// Writes out all the chunks value by value, for widths that are no multiple of 8.
+    /// Activates and writes out a slot value by value, for widths that are no multiple of 8.
     #[inline(always)]
-    pub fn drain_ragged(self, row: u32, column: u32, end: u32) {
-        for pass in 0..CHUNKS * 16 * CHUNK_COLUMNS / WARP {
+    pub fn write_ragged(self, slot: u32, Spot { row, column, end }: Spot) {
+        for pass in 0..8 * PIECE_COLUMNS / WARP {
             let (y, x) = (pass / 2, pass % 2 * WARP + lane());
             if row + y < self.epilogue.rows && column + x < end {
-                self.epilogue.finish(row + y, column + x, self.chunks.get(y * PITCH + x).to_f32());
+                self.epilogue.finish(row + y, column + x, self.slots.get((8 * slot + y) * PITCH + x).to_f32());
             }
         }
+    }
+
+    #[inline(always)]
+    fn has_residual(self) -> bool {
+        self.form == Form::Residual || (self.form == Form::Any && self.epilogue.residual.is_some())
+    }
+
+    /// The row and column of one of this thread's two runs, and whether it is to be written.
+    #[inline(always)]
+    fn locate(self, spot: Spot, run: u32) -> (u32, u32, bool) {
+        let (row, column) = (spot.row + lane() / 8 + 4 * run, spot.column + lane() % 8 * 8);
+        (row, column, (row < self.epilogue.rows) & (column < spot.end))
     }
 }

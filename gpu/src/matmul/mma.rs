@@ -10,7 +10,7 @@ use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{self, lane, thread_index, warp};
 use crate::conv::{Windows, MAX_RANK};
 use crate::element::{Half, Octet, Packet, Pixel};
-use crate::epilogue::warp::{self, WarpEpilogue};
+use crate::epilogue::warp::{self, Form, Spot, WarpEpilogue};
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
 
@@ -61,7 +61,7 @@ impl Stage for Pixel {
             }
         });
         unroll!(for i in 0..4 {
-            to[i as usize].store(0, Packet::narrow(Pixel::widen(bytes[i])));
+            to[i as usize].store(0, Pixel::halves(bytes[i]));
         });
     }
 }
@@ -138,24 +138,26 @@ fn multiply(sums: &mut Sums, stage: Shared<Half>) {
 
 #[inline(always)]
 fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Half>) {
-    const OWN: u32 = warp::shared_len(4, 64);
-    let out = WarpEpilogue::<4>::new(&p.epilogue, shared.slice(warp() * OWN, OWN));
-    let (row, column) = (tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64);
-    let first_scales = out.prepare::<8>(row, column);
+    const PIECES: u32 = 8;
+    const OWN: u32 = warp::shared_len(PIECES, 64);
+    let out = WarpEpilogue::new(&p.epilogue, Form::Any, shared.slice(warp() * OWN, OWN), PIECES);
+    let spot = Spot { row: tile.row + warp() / 2 * 64, column: tile.column + warp() % 2 * 64, end: tile.end };
+    let first_scales = out.prepare::<8>(spot.row, spot.column);
     unroll!(for i in 0..4 {
-        let scales = if i == 0 { first_scales } else { out.row_scales(row + 16 * i) };
-        out.fill(
-            i,
-            #[inline(always)]
-            |j| out.affine(j, sums[i][j], scales),
-        );
+        let scales = if i == 0 { first_scales } else { out.row_scales(spot.row + 16 * i) };
+        let [top, bottom] = out.affine(&sums[i], 0, scales);
+        out.put(2 * i, top);
+        out.put(2 * i + 1, bottom);
     });
-    if p.tiling.whole_octets() {
-        for part in 0..4 {
-            out.drain::<4>(16 * part, row, column, tile.end);
-        }
-    } else {
-        out.drain_ragged(row, column, tile.end);
+    arch::sync_warp();
+    if !p.tiling.whole_octets() {
+        return (0..PIECES).for_each(|piece| out.write_ragged(piece, spot.plus(piece, 0)));
+    }
+    let mut residual = out.residual(spot);
+    for piece in 0..PIECES {
+        let next = if piece + 1 < PIECES { out.residual(spot.plus(piece + 1, 0)) } else { residual };
+        out.write(spot.plus(piece, 0), out.activate(out.take(piece)), residual);
+        residual = next;
     }
 }
 

@@ -3,27 +3,29 @@
 //! The idea that it adds is that nobody waits. A block stays on its multiprocessor and takes tile
 //! after tile, and its warps specialise:
 //!
-//! - one *producer* thread keeps a [ring] of stages full through TMA, straight across tile borders;
+//! - one *producer* thread keeps a ring of stages full through TMA, straight across tile borders;
 //! - each *consumer* warpgroup multiplies 64 rows, and writes one tile's results out piece by piece
 //!   while the tensor cores are at work on the next.
 //!
 //! The blocks of a cluster take tiles one below the other, so they need the same rows of `b`. Each
 //! fetches its share of those, and TMA delivers it to all of them.
 
+mod consumer;
+mod kernels;
 mod ring;
 mod schedule;
 mod source;
 
+#[cfg(not(target_os = "cuda"))]
+pub use kernels::{conv_kernels, matmul_kernels, pixel_kernels, Variant};
 pub use schedule::Schedule;
-pub use source::{Source, Taps};
+pub use source::{Pixels, Source, Taps};
 
-use crate::arch::hopper::{self, Descriptor, Multiply, Sums, TensorMap, WARPGROUP};
-use crate::arch::{block_index, shuffle, thread_index, warp, WARP};
+use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
+use crate::arch::{block_index, grid_size, shuffle, thread_index, warp, WARP};
 use crate::element::Half;
-use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, CHUNK_COLUMNS, CHUNK_FRAGMENTS};
+use crate::epilogue::warp::{self as warp_epilogue, Form, WarpEpilogue, PIECE_COLUMNS};
 use crate::epilogue::Epilogue;
-use crate::registers::Registers;
-use crate::view::Shared;
 use ring::Ring;
 
 /// The depth that one step adds to the sums: a swizzled row of 128 bytes.
@@ -45,10 +47,8 @@ pub struct Shape {
 impl Shape {
     /// The most work for each byte loaded.
     pub const LARGE: Self = Self { rows: 128, columns: 256, stages: 4, cluster: 2 };
-    /// Three quarters of that.
-    pub const WIDE: Self = Self { rows: 128, columns: 192, stages: 5, cluster: 2 };
-    /// Half of it.
-    pub const SQUARE: Self = Self { rows: 128, columns: 128, stages: 6, cluster: 2 };
+    /// Half of that, and on its own.
+    pub const SQUARE: Self = Self { rows: 128, columns: 128, stages: 6, cluster: 1 };
     /// For convolutions with few output channels.
     pub const TALL: Self = Self { rows: 256, columns: 64, stages: 4, cluster: 2 };
     /// For few rows. Two blocks fit on a multiprocessor, so the next kernel's can get ready meanwhile.
@@ -66,7 +66,7 @@ impl Shape {
     }
 
     const fn epilogue_len(self) -> u32 {
-        warp_epilogue::shared_len(1, self.columns)
+        warp_epilogue::shared_len(2, self.columns)
     }
 }
 
@@ -88,207 +88,93 @@ pub struct Pipeline<A> {
     pub steps: u32,
 }
 
+/// The work of producer thread number `member`. The first of them starts all of TMA's copies.
 #[inline(always)]
-fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
+fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, member: u32) {
     let (rank, share) = (block_index() % shape.cluster, shape.columns / shape.cluster);
+    let tma_rows = shape.columns + if A::GATHERERS == 0 { shape.rows } else { 0 };
     for (row, column) in p.schedule.tiles(shape) {
-        let rows = p.a.seek(row);
+        let mut cursor = p.a.seek(row, shape.rows, member);
         for step in 0..p.steps {
-            let full = ring.claim();
-            let depth = p.a.load(ring.a(), rows, step, full);
-            if shape.cluster == 1 {
-                p.b.load(ring.b(), column, depth, full);
-            } else {
-                let everyone = (1 << shape.cluster) - 1;
-                p.b.multicast(ring.b().at(rank * share * STEP), column + rank * share, depth, full, everyone);
-            }
-            ring.advance();
-        }
-        // The consumers will want this tile's residual in a few steps from now.
-        if p.epilogue.residual.is_some() {
-            for chunk in 0..shape.columns / CHUNK_COLUMNS {
-                p.residual.prefetch(row, column + chunk * CHUNK_COLUMNS);
-            }
-        }
-    }
-}
-
-/// A warp's 16 rows of the previous tile, rounded to f16 and waiting in registers to be written out.
-/// They leave in *pieces* of half a chunk, each of which takes about as long as a step.
-struct Results<const FRAGMENTS: usize> {
-    fragments: Registers<[u32; 2], FRAGMENTS>,
-    row: u32,
-    column: u32,
-    pieces_left: u32,
-}
-
-impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
-    const CHUNKS: u32 = FRAGMENTS as u32 / CHUNK_FRAGMENTS;
-    const PIECES: u32 = 2 * Self::CHUNKS;
-
-    /// Writes pieces until at most `keep` are left.
-    #[inline(always)]
-    fn write_down_to(&mut self, keep: u32, out: WarpEpilogue<1>, columns: u32) {
-        while self.pieces_left > keep {
-            let piece = Self::PIECES - self.pieces_left;
-            // Registers cannot be indexed, so each chunk has a branch of its own.
-            unroll!(for chunk in 0..Self::CHUNKS {
-                if piece == 2 * chunk {
-                    out.fill(
-                        0,
-                        #[inline(always)]
-                        |i| self.fragments[chunk * CHUNK_FRAGMENTS + i],
-                    );
+            let full = ring.wait_until_empty();
+            if member == 0 {
+                full.expect(tma_rows * STEP * 2);
+                let (to, column) = (ring.b().at(rank * share * STEP), column + rank * share);
+                if shape.cluster == 1 {
+                    p.b.load(to, column, p.a.depth(step), full);
+                } else {
+                    p.b.multicast(to, column, p.a.depth(step), full, (1 << shape.cluster) - 1);
                 }
-            });
-            out.drain::<2>(piece % 2 * 8, self.row, self.column + piece / 2 * CHUNK_COLUMNS, columns);
-            self.pieces_left -= 1;
+            }
+            p.a.load(ring.a(), &mut cursor, step, full);
+            ring.advance();
+        }
+        // The consumers will want this tile's residual a few steps from now.
+        if member == 0 && p.epilogue.residual.is_some() {
+            for piece in 0..shape.columns / PIECE_COLUMNS {
+                p.residual.prefetch(row, column + piece * PIECE_COLUMNS);
+            }
         }
     }
 }
 
+/// With one tile for each block, the wait for weights from device memory is much of the time. So
+/// while the previous kernel is still running, the top row of tiles asks L2 for them.
 #[inline(always)]
-fn consume<A, const FRAGMENTS: usize>(
-    p: &Pipeline<A>,
-    shape: Shape,
-    mut ring: Ring,
-    warp: u32,
-    own: Shared<Half>,
-) where
-    Sums<FRAGMENTS>: Multiply,
-{
-    let out = WarpEpilogue::new(&p.epilogue, own);
-    let mut sums = Sums::<FRAGMENTS>::splat([0.0; 4]);
-    let mut results =
-        Results::<FRAGMENTS> { fragments: Registers::splat([0; 2]), row: 0, column: 0, pieces_left: 0 };
-
-    for (row, column) in p.schedule.tiles(shape) {
-        let row = row + 16 * warp;
-        let mut scales = [1.0; 2];
-        let mut step = 0;
-        loop {
-            ring.wait_until_full();
-            let (a, b) = (Descriptor::new(ring.a()).at(warp / 4 * 64, 0), Descriptor::new(ring.b()));
-            hopper::begin_multiplies();
-            unroll!(for k in 0..STEP / 16 {
-                sums.multiply(a.at(0, 16 * k), b.at(0, 16 * k), k > 0 || step > 0);
-            });
-            hopper::commit_multiplies();
-            hopper::wait_multiplies::<1>();
-
-            // The tensor cores are busy with this step, so what follows costs nothing.
-            let mut keep = results.pieces_left;
-            if step == 0 {
-                scales = out.prepare::<FRAGMENTS>(row, column);
-            } else {
-                ring.release_previous();
-                keep = keep.saturating_sub(1);
-            }
-            ring.advance();
-            step += 1;
-            results.write_down_to(keep.min(p.steps - step), out, p.epilogue.columns);
-            if step == p.steps {
-                break;
+fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
+    if shape.cluster == 1 && p.schedule.stacks() == grid_size() {
+        if let Some((0, column)) = p.schedule.tiles(shape).next() {
+            for step in 0..p.steps {
+                p.b.prefetch(column, p.a.depth(step));
             }
         }
-        hopper::wait_multiplies::<0>();
-        ring.release_previous();
-        hopper::pin(&mut sums);
-        unroll!(for i in 0..FRAGMENTS as u32 {
-            results.fragments[i] = out.affine(i, sums[i], scales);
-        });
-        (results.row, results.column, results.pieces_left) = (row, column, Results::<FRAGMENTS>::PIECES);
     }
-    results.write_down_to(0, out, p.epilogue.columns);
 }
 
 /// `FRAGMENTS` is `shape.columns / 8`.
 #[inline(always)]
-fn pipeline<A: Source, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape)
+fn pipeline<A: Source, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, form: Form)
 where
     Sums<FRAGMENTS>: Multiply,
 {
     let shared = hopper::shared_tiles();
     let ring = Ring::new(shape, shared);
-    let producer = thread_index() == shape.consumer_warps() * WARP;
-    if producer {
-        ring.init();
+    let member = thread_index().wrapping_sub(shape.consumer_warps() * WARP);
+    if member == 0 {
         p.a.warm_up();
         p.b.warm_up();
+        ring.init(1 + A::GATHERERS);
     }
     ring.sync();
+    // Not the producer's work, so that it cannot hold up the first loads.
+    if thread_index() == 0 {
+        prefetch_weights(p, shape);
+    }
     hopper::wait_for_previous_kernel();
 
     // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
     let warp = shuffle(warp(), 0);
-    // The widest tile's sums and results need more registers than an equal share.
-    let rebalance = shape.columns > WARPGROUP;
+    // The largest tile's sums and results need more registers than an equal share.
+    let rebalance = shape.columns == Shape::LARGE.columns;
     if warp >= shape.consumer_warps() {
         if rebalance {
             hopper::release_registers::<24>();
         }
-        if producer {
-            produce(p, shape, ring);
+        if A::GATHERERS > 0 {
+            produce(p, shape, ring, member);
+        } else if member == 0 {
+            produce(p, shape, ring, 0);
         }
     } else {
         if rebalance {
             hopper::claim_registers::<240>();
         }
         let own = shared.at(Ring::shared_len(shape) + warp * shape.epilogue_len());
-        consume::<A, FRAGMENTS>(p, shape, ring, warp, own);
+        let out = WarpEpilogue::new(&p.epilogue, form, own, 2);
+        consumer::consume::<A, FRAGMENTS>(p, shape, ring, warp, out);
     }
     // No block may leave while another can still arrive at its barriers.
     if shape.cluster > 1 {
         ring.sync();
-    }
-}
-
-kernel! {
-    /// The product of two matrices, in [`Shape::LARGE`] tiles.
-    #[launch("hopper", threads = 384, minctasm = 1, cluster_dim_x = 2)]
-    pub fn matmul_wgmma_128x256(p: &Pipeline<TensorMap>) {
-        pipeline::<_, 32>(p, Shape::LARGE);
-    }
-
-    /// In [`Shape::WIDE`] tiles.
-    #[launch("hopper", threads = 384, minctasm = 1, cluster_dim_x = 2)]
-    pub fn matmul_wgmma_128x192(p: &Pipeline<TensorMap>) {
-        pipeline::<_, 24>(p, Shape::WIDE);
-    }
-
-    /// In [`Shape::SQUARE`] tiles.
-    #[launch("hopper", threads = 288, minctasm = 1, cluster_dim_x = 2)]
-    pub fn matmul_wgmma_128x128(p: &Pipeline<TensorMap>) {
-        pipeline::<_, 16>(p, Shape::SQUARE);
-    }
-
-    /// In [`Shape::SMALL`] tiles.
-    #[launch("hopper", threads = 160, minctasm = 2)]
-    pub fn matmul_wgmma_64x128(p: &Pipeline<TensorMap>) {
-        pipeline::<_, 16>(p, Shape::SMALL);
-    }
-
-    /// In [`Shape::TINY`] tiles.
-    #[launch("hopper", threads = 160, minctasm = 2)]
-    pub fn matmul_wgmma_64x64(p: &Pipeline<TensorMap>) {
-        pipeline::<_, 8>(p, Shape::TINY);
-    }
-
-    /// A 2-D convolution, in [`Shape::LARGE`] tiles.
-    #[launch("hopper", threads = 384, minctasm = 1, cluster_dim_x = 2)]
-    pub fn conv_wgmma_128x256(p: &Pipeline<Taps>) {
-        pipeline::<_, 32>(p, Shape::LARGE);
-    }
-
-    /// In [`Shape::SQUARE`] tiles.
-    #[launch("hopper", threads = 288, minctasm = 1, cluster_dim_x = 2)]
-    pub fn conv_wgmma_128x128(p: &Pipeline<Taps>) {
-        pipeline::<_, 16>(p, Shape::SQUARE);
-    }
-
-    /// In [`Shape::TALL`] tiles.
-    #[launch("hopper", threads = 544, minctasm = 1, cluster_dim_x = 2)]
-    pub fn conv_wgmma_256x64(p: &Pipeline<Taps>) {
-        pipeline::<_, 8>(p, Shape::TALL);
     }
 }

@@ -36,9 +36,9 @@ impl Ring {
 
     /// For one thread to call, before [`Ring::sync`].
     #[inline(always)]
-    pub fn init(self) {
+    pub fn init(self, arrivals_to_fill: u32) {
         for stage in 0..self.shape.stages {
-            self.full(stage).init(1);
+            self.full(stage).init(arrivals_to_fill);
             self.empty(stage).init(self.shape.consumer_warps() * self.shape.cluster);
         }
     }
@@ -75,9 +75,8 @@ impl Ring {
 
     /// For the producer: waits until this stage is empty, and returns the barrier for its copies.
     #[inline(always)]
-    pub fn claim(self) -> Barrier {
+    pub fn wait_until_empty(self) -> Barrier {
         self.empty(self.stage).wait(self.parity ^ 1);
-        self.full(self.stage).expect(2 * Self::stage_len(self.shape));
         self.full(self.stage)
     }
 
