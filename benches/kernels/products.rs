@@ -91,7 +91,7 @@ fn ladder<T: Float>(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Re
 fn tiles(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
     let mut product = Product::<f16>::new(gpu, suite.size([4096; 3], TINY))?;
     let mut group = suite.group(Some(gpu), "wgmma tiles", product.work());
-    for tile in [Shape::TINY, Shape::SMALL, Shape::SQUARE, Shape::WIDE, Shape::LARGE] {
+    for tile in [Shape::TINY, Shape::SMALL, Shape::SQUARE, Shape::LARGE] {
         group.bench(format!("{}x{}", tile.rows, tile.columns), || {
             product.on(gpu, MatmulRung::Wgmma(Some(tile)))
         });

@@ -6,7 +6,9 @@
 use std::io::BufRead;
 use std::path::PathBuf;
 
-use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, MatmulRung, Tensor, f16};
+use ferroclip::cuda::{
+    Attention, Convolution, Epilogue, Float, Gpu, Layout, MatmulRung, Pooling, Tensor, f16,
+};
 use ferroclip::{Activation, Model, Result};
 use gpu::matmul::wgmma::Shape;
 use serde::Deserialize;
@@ -44,6 +46,23 @@ enum Request {
         side: usize,
         channels: usize,
     },
+    Memory {
+        operation: Operation,
+        half: bool,
+        shape: Vec<usize>,
+    },
+}
+
+/// A kernel that is bound by memory.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Operation {
+    LayerNorm,
+    Softmax,
+    Relu,
+    Add,
+    Transpose,
+    Pool { channels_last: bool, average: bool, window: usize },
 }
 
 /// Queues one run of a job.
@@ -122,6 +141,10 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             let (qkv, mut out) = (random(&[rows, 3 * width])?, gpu.zeros(&[rows, width])?);
             serve(&mut || gpu.attention(&qkv, Attention::new(heads, tokens), &mut out))
         }
+        Request::Memory { operation, half: true, shape } => {
+            with_memory_job::<f16>(gpu, operation, &shape, serve)
+        }
+        Request::Memory { operation, shape, .. } => with_memory_job::<f32>(gpu, operation, &shape, serve),
         Request::Conv { batch, side, channels } => {
             let (input, mut out) =
                 (random(&[batch, side, side, channels])?, gpu.zeros(&[batch, side, side, channels])?);
@@ -129,6 +152,38 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             let (bias, convolution) = (normal(gpu, &[channels], 1.0)?, Convolution::new().padding(&[1]));
             let epilogue = || Epilogue::new().bias(&bias).activation(Activation::Relu);
             serve(&mut || gpu.conv(&input, &weights, &convolution, epilogue(), &mut out))
+        }
+    }
+}
+
+fn with_memory_job<T: Float>(
+    gpu: &Gpu,
+    operation: Operation,
+    shape: &[usize],
+    serve: &mut dyn FnMut(Job) -> Result<()>,
+) -> Result<()> {
+    let (x, mut out) = (normal::<T>(gpu, shape, 1.0)?, gpu.zeros(shape)?);
+    match operation {
+        Operation::LayerNorm => {
+            let (gamma, beta) = (normal(gpu, &shape[1..], 1.0)?, normal(gpu, &shape[1..], 1.0)?);
+            serve(&mut || gpu.layer_norm(&x, &gamma, &beta, 1e-5, &mut out))
+        }
+        Operation::Softmax => serve(&mut || gpu.softmax(&x, &mut out)),
+        Operation::Relu => serve(&mut || gpu.relu(&x, &mut out)),
+        Operation::Add => {
+            let y = normal(gpu, shape, 1.0)?;
+            serve(&mut || gpu.add(&x, &y, &mut out))
+        }
+        Operation::Transpose => {
+            out.reshape(&[shape[1], shape[0]])?;
+            serve(&mut || gpu.transpose(&x, &mut out))
+        }
+        Operation::Pool { channels_last, average, window } => {
+            let layout = if channels_last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
+            let pooling = if average { Pooling::average([window; 2]) } else { Pooling::max([window; 2]) };
+            let pooling = pooling.stride([2; 2]).padding([(window - 1) / 2; 2]);
+            out.reshape(&pooling.output_shape(shape, layout)?)?;
+            serve(&mut || gpu.pool(&x, layout, pooling, &mut out))
         }
     }
 }

@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--programs", type=Path, help="a folder with `ferroclip` and `contender` already built")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
 
     def wanted(name: str) -> bool:
         return not arguments.words or any(word in name for word in arguments.words)

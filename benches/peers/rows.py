@@ -1,5 +1,7 @@
 """What race.py races: each row's job for ferroclip, and for its peer."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,29 @@ def kernel(name: str, kind: str, **arguments: Any) -> Row:
     return Row(name, {kind: arguments}, [{kind: arguments}])
 
 
+def memory_bound() -> Iterator[Row]:
+    """Each against a device copy that moves as many bytes."""
+    # The name, the operation, the input's shape, and the bytes moved for each byte of the input.
+    cases: list[tuple[str, object, list[int], float]] = [
+        ("Layernorm, rows of 768", "layer_norm", [100352, 768], 2),
+        ("Layernorm, rows of 4096", "layer_norm", [18816, 4096], 2),
+        ("Softmax, rows of 768", "softmax", [100352, 768], 2),
+        ("Softmax, rows of 4096", "softmax", [18816, 4096], 2),
+        ("ReLU", "relu", [100352, 768], 2),
+        ("Add", "add", [100352, 768], 3),
+        ("Transpose", "transpose", [8192, 8192], 2),
+    ]
+    for layout, shape in [("NCHW", [128, 64, 112, 112]), ("channels-last", [128, 112, 112, 64])]:
+        for kind, window in [("Max", 3), ("Average", 2)]:
+            pool = {"channels_last": layout != "NCHW", "average": kind == "Average", "window": window}
+            cases.append((f"{kind} pool {window}x{window}, stride 2, {layout}", {"pool": pool}, shape, 1.25))
+    for name, operation, shape, factor in cases:
+        for size in (2, 4):
+            ours = {"memory": {"operation": operation, "half": size == 2, "shape": shape}}
+            copy = {"copy": {"traffic": int(math.prod(shape) * size * factor)}}
+            yield Row(f"Against a copy: {name}, f{8 * size}", ours, [copy])
+
+
 def table(models: Path) -> list[Row]:
     clip, siglip = models / "clip-b32", models / "siglip-b16"
     return [
@@ -66,4 +91,5 @@ def table(models: Path) -> list[Row]:
             kernel(f"3x3 convolution, {channels} channels at {side}x{side}", "conv", batch=256, side=side, channels=channels)
             for side, channels in [(56, 64), (14, 256)]
         ),
+        *memory_bound(),
     ]

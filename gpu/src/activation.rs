@@ -95,7 +95,9 @@ pub fn activate<T: Float, V: Values>(activation: Activation, values: &mut V) {
         Activation::Sigmoid => each!(|x| sigmoid(x)),
         Activation::Tanh => each!(|x| if T::COARSE { fast_tanh(x) } else { 2.0 * sigmoid(2.0 * x) - 1.0 }),
         Activation::Gelu => each!(|x| x * normal_cdf(x)),
-        Activation::GeluTanh | Activation::QuickGelu | Activation::Swish => gated::<T, V>(activation.gate(), values),
+        Activation::GeluTanh | Activation::QuickGelu | Activation::Swish => {
+            gated::<T, V>(activation.gate(), values)
+        }
     }
 }
 

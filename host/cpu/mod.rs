@@ -93,8 +93,11 @@ impl Backend for Cpu {
     ) -> Result<()> {
         let Patches { images, height, width, patch } = patches;
         let (down, across) = (height / patch, width / patch);
-        let mut unrolled = Matrix::with_capacity(images * down * across * 3 * patch * patch);
-        unrolled.fill_rows(images * down * across, 3 * patch * patch, |index, row| {
+        let inputs = (3 * patch * patch).next_multiple_of(8);
+        let mut unrolled = Matrix::with_capacity(images * down * across * inputs);
+        unrolled.fill_rows(images * down * across, inputs, |index, row| {
+            let (row, padding) = row.split_at_mut(3 * patch * patch);
+            padding.fill(0.0);
             let top = index / (down * across) * height + index / across % down * patch;
             for (y, line) in row.chunks_mut(3 * patch).enumerate() {
                 let bytes = &pixels[3 * ((top + y) * width + index % across * patch)..];

@@ -109,11 +109,11 @@ impl Backend for Gpu {
     ) -> Result<()> {
         let (Patches { images, height, width, patch }, outputs) = (patches, rows(&layer.weight));
         let input = pixels.alias(&[images, height, width, 3])?;
-        let weights = layer.weight.alias(&[outputs, patch, patch, 3])?;
+        let weights = (&layer.weight, &[outputs, patch, patch, 3][..]);
         out.reshape(&[images, height / patch, width / patch, outputs])?;
-        self.conv_pixels(
+        self.conv_padded_pixels(
             &input,
-            &weights,
+            weights,
             &Convolution::new().stride(&[patch]),
             Epilogue::new().bias(&layer.bias),
             out,

@@ -197,7 +197,10 @@ impl<B: Backend> Input<B> {
         Ok(match &weights.input {
             InputWeights::Patches { geometry, scale, shift, projection, .. } => Self::Patches {
                 geometry: *geometry,
-                projection: Dense::read(projection).on_pixels(*scale, *shift).upload(backend)?,
+                projection: Dense::read(projection)
+                    .on_pixels(*scale, *shift)
+                    .with_aligned_inputs()
+                    .upload(backend)?,
             },
             InputWeights::Tokens { vocabulary, table } => {
                 Self::Tokens { table: backend.matrix(*vocabulary, weights.config.width, &table.values())? }

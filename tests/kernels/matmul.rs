@@ -31,7 +31,7 @@ fn rungs<T: Float>(rig: &Rig, [_, n, k]: [usize; 3]) -> Vec<MatmulRung> {
     rungs.extend((half && rig.gpu.kernels() >= KernelSet::Ampere).then_some(MatmulRung::Mma));
     if half && rig.gpu.kernels() == KernelSet::Hopper && [n, k].iter().all(|&size| size > 0 && size % 8 == 0)
     {
-        let tiles = [Shape::LARGE, Shape::WIDE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
+        let tiles = [Shape::LARGE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
         rungs.extend(tiles.map(|tile| MatmulRung::Wgmma(Some(tile))));
     }
     rungs

@@ -35,7 +35,8 @@ const fn padded(keys: u32) -> u32 {
 fn fill(to: Shared<Half>, from: Global<Half>, head: &Head<Half>, first: u32, count: u32) {
     // A block has a multiple of 64 threads, so a thread's octet keeps its place in the swizzle.
     let (mut token, octet, stride) = (thread_index() / 8, thread_index() % 8, block_size() / 8);
-    let (mut to, mut from) = (to.at(swizzled(token, octet)), from.at((first + token) * head.pitch + 8 * octet));
+    let (mut to, mut from) =
+        (to.at(swizzled(token, octet)), from.at((first + token) * head.pitch + 8 * octet));
     while token < count {
         arch::copy_async(to, from, first + token < head.tokens);
         (to, from, token) = (to.at(stride * HEAD_SIZE), from.at(stride * head.pitch), token + stride);

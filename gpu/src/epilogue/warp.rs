@@ -128,7 +128,12 @@ impl<'a> WarpEpilogue<'a> {
 
     /// The top and the bottom piece of eight fragments from `first`, with their scales and biases.
     #[inline(always)]
-    pub fn affine<const N: usize>(self, sums: &Registers<[f32; 4], N>, first: u32, scales: [f32; 2]) -> [Piece; 2] {
+    pub fn affine<const N: usize>(
+        self,
+        sums: &Registers<[f32; 4], N>,
+        first: u32,
+        scales: [f32; 2],
+    ) -> [Piece; 2] {
         let (mut top, mut bottom) = (Piece::splat(Packet::ZERO), Piece::splat(Packet::ZERO));
         unroll!(for i in 0..8 {
             let BiasPair(left, right) = self.bias.at(lane() % 4 * 2).load((first + i) * 8);
@@ -212,7 +217,11 @@ impl<'a> WarpEpilogue<'a> {
         for pass in 0..8 * PIECE_COLUMNS / WARP {
             let (y, x) = (pass / 2, pass % 2 * WARP + lane());
             if row + y < self.epilogue.rows && column + x < end {
-                self.epilogue.finish(row + y, column + x, self.slots.get((8 * slot + y) * PITCH + x).to_f32());
+                self.epilogue.finish(
+                    row + y,
+                    column + x,
+                    self.slots.get((8 * slot + y) * PITCH + x).to_f32(),
+                );
             }
         }
     }

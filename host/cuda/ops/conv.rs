@@ -1,12 +1,12 @@
 //! Convolution of any rank.
 
-use super::product::{Checked, quickest};
+use super::product::Checked;
 use crate::cuda::driver::tensor_map::{self, Corners};
 use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor, Value, f16};
 use crate::{Error, Result};
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
-use gpu::matmul::wgmma::{self, Shape, Taps};
+use gpu::matmul::wgmma::{self, Pixels, Taps};
 use gpu::matmul::{Matrix, mma, register};
 use gpu::registers::Registers;
 
@@ -140,13 +140,20 @@ impl Gpu {
     ) -> Result<()> {
         let tensor_cores = self.kernels() != KernelSet::Basic;
         if input.shape().len() > 4 {
-            let conv = self.check_conv::<T, T, MAX_RANK>(input, weights, convolution, epilogue, out)?;
+            let conv = self.check_conv::<T, T, MAX_RANK>(
+                input,
+                (weights, weights.shape()),
+                convolution,
+                epilogue,
+                out,
+            )?;
             return match conv.typed().filter(|_| tensor_cores) {
                 Some(half) => half.launch(self, mma::conv_nd_mma(), mma::TILE, mma::SHARED_BYTES),
                 None => conv.launch(self, register::conv_nd_register(), register::TILE, 0),
             };
         }
-        let conv = self.check_conv::<T, T, 2>(input, weights, convolution, epilogue, out)?;
+        let conv =
+            self.check_conv::<T, T, 2>(input, (weights, weights.shape()), convolution, epilogue, out)?;
         match conv.typed().filter(|_| tensor_cores) {
             Some(half) => match corners(half).filter(|_| self.kernels() == KernelSet::Hopper) {
                 Some(corners) => self.launch_wgmma_conv(half, input.shape()[0], &corners),
@@ -165,7 +172,28 @@ impl Gpu {
         epilogue: Epilogue<f16>,
         out: &mut Tensor<f16>,
     ) -> Result<()> {
+        self.conv_padded_pixels(input, (weights, weights.shape()), convolution, epilogue, out)
+    }
+
+    /// The same for `weights` that stand for another shape, and whose rows may end in zeros. With those
+    /// they can be a multiple of 8 long, as vector loads and TMA need.
+    pub(in crate::cuda) fn conv_padded_pixels(
+        &self,
+        input: &Tensor<u8>,
+        weights: (&Tensor<f16>, &[usize]),
+        convolution: &Convolution,
+        epilogue: Epilogue<f16>,
+        out: &mut Tensor<f16>,
+    ) -> Result<()> {
         let conv = self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?;
+        let gatherable = conv.a.run > 1 && conv.a.axes.0.iter().all(|axis| axis.padding == 0);
+        if self.kernels() == KernelSet::Hopper
+            && gatherable
+            && conv.suits_wgmma()
+            && let Some(variant) = conv.choose(self, wgmma::pixel_kernels())
+        {
+            return conv.launch_wgmma(self, variant, Pixels(conv.a), conv.b.columns.div_ceil(wgmma::STEP));
+        }
         match self.kernels() {
             KernelSet::Basic => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
             _ => conv.launch(self, mma::conv_pixels_mma(), mma::TILE, mma::SHARED_BYTES),
@@ -175,18 +203,18 @@ impl Gpu {
     fn check_conv<I: Value, T: Float, const AXES: usize>(
         &self,
         input: &Tensor<I>,
-        weights: &Tensor<T>,
+        (weights, weight_shape): (&Tensor<T>, &[usize]),
         convolution: &Convolution,
         epilogue: Epilogue<T>,
         out: &Tensor<T>,
     ) -> Result<CheckedConv<I, T, AXES>> {
-        let weight_shape = weights.shape();
         out.expect_shape("conv: out", &convolution.output_shape(input.shape(), weight_shape)?)?;
         let axes = convolution.axes(input.shape(), weight_shape)?;
         if axes.len() > AXES {
             return Err(Error::Invalid(format!("conv: this input takes at most {AXES} spatial axes")));
         }
         let depth: usize = weight_shape[1..].iter().product();
+        let padded_depth: usize = weights.shape()[1..].iter().product();
         let epilogue = epilogue.bind(self, "conv", depth, out)?;
         let one = Divisor::new(1);
         let unused = Axis { input: 1, output: one, taps: one, stride: 1, padding: 0, dilation: 1, pitch: 0 };
@@ -201,7 +229,7 @@ impl Gpu {
         };
         Ok(Checked {
             a: with_longest_runs(windows, convolution.groups),
-            b: Matrix { data: self.view(weights)?, rows: epilogue.columns, columns: depth as u32 },
+            b: Matrix { data: self.view(weights)?, rows: epilogue.columns, columns: padded_depth as u32 },
             epilogue,
             groups: convolution.groups as u32,
             a_bytes: input.bytes(),
@@ -214,22 +242,17 @@ impl Gpu {
         images: usize,
         corners: &Corners,
     ) -> Result<()> {
-        let kernels = [
-            (Shape::LARGE, wgmma::conv_wgmma_128x256()),
-            (Shape::SQUARE, wgmma::conv_wgmma_128x128()),
-            (Shape::TALL, wgmma::conv_wgmma_256x64()),
-        ];
-        let (shape, kernel) = quickest(kernels, conv.a.rows, conv.b.rows, self.info().multiprocessors);
+        let variant = conv.choose(self, wgmma::conv_kernels()).expect("these kernels run any epilogue");
         let (Registers([x, y]), channels) = (conv.a.axes, conv.a.channels.get());
         let map = tensor_map::windows(
             conv.a.input,
             [images as u32, y.input, x.input, channels],
             corners,
-            shape.rows,
+            variant.shape.rows,
         )?;
         let steps_a_tap = channels.div_ceil(wgmma::STEP);
         let taps = Taps { map, x, y, channels, steps_a_tap: Divisor::new(steps_a_tap) };
-        conv.launch_wgmma(self, kernel, shape, taps, x.taps.get() * y.taps.get() * steps_a_tap)
+        conv.launch_wgmma(self, variant, taps, x.taps.get() * y.taps.get() * steps_a_tap)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Matrix multiplication.
 
-use super::product::{Checked, quickest};
+use super::product::Checked;
 use crate::cuda::driver::tensor_map;
 use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor};
 use crate::{Error, Result};
@@ -111,19 +111,11 @@ impl Gpu {
         wanted: Option<Shape>,
         product: &Checked<Matrix<Half>, Half>,
     ) -> Result<()> {
-        let mut kernels = vec![
-            (Shape::LARGE, wgmma::matmul_wgmma_128x256()),
-            (Shape::WIDE, wgmma::matmul_wgmma_128x192()),
-            (Shape::SQUARE, wgmma::matmul_wgmma_128x128()),
-            (Shape::SMALL, wgmma::matmul_wgmma_64x128()),
-            (Shape::TINY, wgmma::matmul_wgmma_64x64()),
-        ];
-        kernels.retain(|&(shape, _)| wanted.is_none_or(|wanted| wanted == shape));
-        if kernels.is_empty() {
-            return Err(Error::Invalid(format!("matmul: there is no kernel for {wanted:?}")));
-        }
-        let (shape, kernel) = quickest(kernels, product.a.rows, product.b.rows, self.info().multiprocessors);
-        let a = tensor_map::matrix(product.a, shape.rows)?;
-        product.launch_wgmma(self, kernel, shape, a, product.a.columns.div_ceil(wgmma::STEP))
+        let mut variants = wgmma::matmul_kernels();
+        variants.retain(|variant| wanted.is_none_or(|shape| shape == variant.shape));
+        let unknown = || Error::Invalid(format!("matmul: there is no kernel for {wanted:?}"));
+        let variant = product.choose(self, variants).ok_or_else(unknown)?;
+        let a = tensor_map::matrix(product.a, variant.shape.rows)?;
+        product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP))
     }
 }

@@ -5,8 +5,9 @@ use crate::cuda::driver::tensor_map;
 use crate::cuda::{Gpu, Grid, Work};
 use gpu::element::Half;
 use gpu::epilogue::Epilogue;
+use gpu::epilogue::warp::Form;
 use gpu::kernel::Kernel;
-use gpu::matmul::wgmma::{Pipeline, Schedule, Shape};
+use gpu::matmul::wgmma::{Pipeline, STEP, Schedule, Shape, Variant};
 use gpu::matmul::{Matrix, Product, Tiling};
 use std::any::Any;
 
@@ -61,53 +62,43 @@ impl<A: Copy + 'static> Checked<A, Half> {
             && [rows, columns].iter().all(|&size| size > 0 && size % 8 == 0)
     }
 
-    /// Launches the wgmma rung, where `source` is `a` as TMA reads it in `steps` steps.
-    pub fn launch_wgmma<S>(
-        &self,
-        gpu: &Gpu,
-        kernel: Kernel<Pipeline<S>>,
-        shape: Shape,
-        source: S,
-        steps: u32,
-    ) -> Result<()> {
+    /// The wgmma kernel that suits this product best, if any can run its epilogue.
+    pub fn choose<S>(&self, gpu: &Gpu, mut variants: Vec<Variant<S>>) -> Option<Variant<S>> {
+        let Epilogue { rows, columns, .. } = self.epilogue;
+        let form = Form::of(&self.epilogue);
+        variants.retain(|variant| variant.form == form || variant.form == Form::Any);
+        let cost = |shape| cycles(shape, rows, columns, gpu.info().multiprocessors);
+        variants.into_iter().min_by_key(|variant| (cost(variant.shape), variant.form == Form::Any))
+    }
+
+    /// Launches a wgmma kernel, to which `source` gives `a` in `steps` steps.
+    pub fn launch_wgmma<S>(&self, gpu: &Gpu, variant: Variant<S>, source: S, steps: u32) -> Result<()> {
+        let (Variant { shape, kernel, .. }, Epilogue { residual: data, rows, columns, .. }) =
+            (variant, self.epilogue);
         let b = tensor_map::matrix(self.b, shape.columns / shape.cluster)?;
-        let schedule = Schedule::new(shape, self.epilogue.rows, self.epilogue.columns);
-        let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
-        let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
-        let Epilogue { residual: data, rows, columns, .. } = self.epilogue;
         let residual =
             if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
+        let schedule = Schedule::new(shape, rows, columns);
+        let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
+        let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
         let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
     }
 }
 
-/// Of `choices`, the first whose tile shape finishes a `rows` by `columns` output soonest.
+/// About how long tiles of one shape take for each step of a `rows` by `columns` output.
 ///
 /// Tiles run in waves of one for each multiprocessor. Large ones are quickest for their size, but may
 /// leave much of the last wave idle.
-pub fn quickest<K>(
-    choices: impl IntoIterator<Item = (Shape, K)>,
-    rows: u32,
-    columns: u32,
-    multiprocessors: u32,
-) -> (Shape, K) {
-    let cycles = |shape: Shape| {
-        let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
-        u64::from(waves) * u64::from(step_cycles(shape))
-    };
-    choices.into_iter().min_by_key(|&(shape, _)| cycles(shape)).expect("there is a choice")
-}
-
-/// About how long one step of a tile takes: the tensor cores' time and a part of its loads', or all of
-/// its loads' if that is longer.
-fn step_cycles(shape: Shape) -> u32 {
+fn cycles(shape: Shape, rows: u32, columns: u32, multiprocessors: u32) -> u64 {
     const PRODUCTS_A_CYCLE: u32 = 2048;
     const BYTES_A_CYCLE: u32 = 56;
-    let multiply = shape.rows * shape.columns * 64 / PRODUCTS_A_CYCLE;
-    let load = (shape.rows + shape.columns / shape.cluster) * 128 / BYTES_A_CYCLE;
-    load.max(multiply + load / 3)
+    let multiply = shape.rows * shape.columns * STEP / PRODUCTS_A_CYCLE;
+    let load = (shape.rows + shape.columns / shape.cluster) * STEP * 2 / BYTES_A_CYCLE;
+    let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
+    // Loads overlap the multiplications, but compete with them for shared memory and for power.
+    u64::from(waves) * u64::from(load.max(multiply + load / 3))
 }
 
 #[cfg(test)]
@@ -115,8 +106,8 @@ mod tests {
     use super::*;
 
     fn choose(rows: u32, columns: u32) -> Shape {
-        let shapes = [Shape::LARGE, Shape::WIDE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
-        quickest(shapes.map(|shape| (shape, ())), rows, columns, 132).0
+        let shapes = [Shape::LARGE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
+        shapes.into_iter().min_by_key(|&shape| cycles(shape, rows, columns, 132)).unwrap()
     }
 
     #[test]
@@ -133,6 +124,6 @@ mod tests {
 
     #[test]
     fn a_tile_that_fills_the_wave_beats_a_larger_one() {
-        assert_eq!(choose(132 * 128, 192), Shape::WIDE);
+        assert_eq!(choose(44 * 128, 384), Shape::SQUARE);
     }
 }

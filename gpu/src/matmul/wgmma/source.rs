@@ -143,7 +143,8 @@ impl Source for Pixels {
 
     #[inline(always)]
     fn seek(&self, row: u32, rows: u32, member: u32) -> Gathering {
-        let mut cursor = Gathering { member, count: rows / 16, corners: Registers::splat(0), bytes: Registers::splat(0) };
+        let mut cursor =
+            Gathering { member, count: rows / 16, corners: Registers::splat(0), bytes: Registers::splat(0) };
         unroll!(for i in 0..8 {
             cursor.corners[i] = self.0.row(row + member / 8 + 16 * i, 0).index;
         });

@@ -1,0 +1,69 @@
+//! The pipeline, compiled for each source, tile shape and form of epilogue that is worth a kernel.
+
+use super::{pipeline, Pipeline, Pixels, Shape, Taps};
+use crate::arch::hopper::TensorMap;
+use crate::epilogue::warp::Form;
+
+/// A kernel, and what it was compiled for.
+#[cfg(not(target_os = "cuda"))]
+pub struct Variant<A> {
+    /// Its tile.
+    pub shape: Shape,
+    /// The epilogues that it can run.
+    pub form: Form,
+    /// The kernel.
+    pub kernel: crate::kernel::Kernel<Pipeline<A>>,
+}
+
+/// Declares a kernel for each row, and a function that lists them for the host.
+macro_rules! variants {
+    ($(#[$doc:meta])* $list:ident: $source:ty = $($shape:ident $bounds:tt { $($name:ident: $form:ident),* })*) => {
+        $($(variants!(@kernel $name, $source, $shape, $form, $bounds);)*)*
+
+        $(#[$doc])*
+        #[cfg(not(target_os = "cuda"))]
+        pub fn $list() -> Vec<Variant<$source>> {
+            vec![$($(Variant { shape: Shape::$shape, form: Form::$form, kernel: $name() },)*)*]
+        }
+    };
+    (@kernel $name:ident, $source:ty, $shape:ident, $form:ident, ($($bounds:tt)*)) => {
+        kernel! {
+            #[launch("hopper", $($bounds)*)]
+            pub fn $name(p: &Pipeline<$source>) {
+                pipeline::<_, { Shape::$shape.columns as usize / 8 }>(p, Shape::$shape, Form::$form);
+            }
+        }
+    };
+}
+
+variants! {
+    /// The kernels for the product of two matrices.
+    matmul_kernels: TensorMap =
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
+        matmul_128x256: Plain, matmul_128x256_gated: Gated, matmul_128x256_residual: Residual, matmul_128x256_any: Any
+    }
+    SQUARE (threads = 288, minctasm = 1) {
+        matmul_128x128: Plain, matmul_128x128_gated: Gated, matmul_128x128_residual: Residual, matmul_128x128_any: Any
+    }
+    SMALL (threads = 160, minctasm = 2) {
+        matmul_64x128: Plain, matmul_64x128_gated: Gated, matmul_64x128_any: Any
+    }
+    TINY (threads = 160, minctasm = 2) {
+        matmul_64x64: Plain, matmul_64x64_residual: Residual, matmul_64x64_any: Any
+    }
+}
+
+variants! {
+    /// The kernels for a 2-D convolution.
+    conv_kernels: Taps =
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { conv_128x256: Any }
+    SQUARE (threads = 288, minctasm = 1) { conv_128x128: Any }
+    TALL (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64: Any }
+}
+
+variants! {
+    /// The kernels for a 2-D convolution of pixels.
+    pixel_kernels: Pixels =
+    SQUARE (threads = 384, minctasm = 1) { conv_pixels_128x128: Plain }
+    TINY (threads = 256, minctasm = 1) { conv_pixels_64x64: Plain }
+}
