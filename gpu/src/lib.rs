@@ -4,6 +4,7 @@
 //! kernels' parameter structs and lets the simulator run their source. Its API is unstable.
 //!
 //! Read [`view`] and [`kernel!`] first, then any kernel. [`matmul`] holds the longest ladder.
+//! `docs/guide/` explains how they are built, and how to add one.
 
 #![cfg_attr(
     target_os = "cuda",

@@ -22,6 +22,7 @@ use core::marker::PhantomData;
 
 /// The values that a thread keeps in registers.
 pub const HELD: u32 = 32;
+const _: () = assert!(HELD % 8 == 0 && HELD / 4 <= 8, "they are whole vectors, and a `Row` has room for 8");
 
 /// A row-major matrix whose rows are not empty.
 #[derive(Clone, Copy)]

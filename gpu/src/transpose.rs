@@ -21,6 +21,7 @@ pub const THREADS: u32 = 256;
 const PADDED: u32 = TILE + 1;
 /// The elements of a tile that fall to each thread.
 const SHARE: u32 = TILE * TILE / THREADS;
+const _: () = assert!(THREADS % TILE == 0 && SHARE % 8 == 0, "threads take whole rows, and whole vectors");
 
 /// `out[matrix, column, row] = x[matrix, row, column]`
 #[repr(C)]

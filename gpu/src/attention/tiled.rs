@@ -19,6 +19,7 @@ pub const QUERIES: u32 = TOKENS;
 const TOKENS: u32 = WARP;
 /// The largest head, and four elements of padding: lanes that read a row each then use different banks.
 const PITCH: u32 = 4 * WARP + 4;
+const _: () = assert!(TOKENS == 256 / WARP * 4, "each of a block's warps takes four rows of a tile");
 
 /// One value for each of a warp's queries.
 type PerQuery<V> = Registers<V, 4>;

@@ -21,6 +21,7 @@ const DEPTH: u32 = 16;
 /// The elements of one operand's slice, and of both operands' in both buffers.
 const SLICE: u32 = step(DEPTH);
 const SLICES: u32 = 4 * SLICE;
+const _: () = assert!(SIDE * SIDE == 256 * 8 * 8 && SIDE * DEPTH == 256 * 8, "256 threads cover both");
 
 /// The rows and columns of the output that a block computes.
 pub const TILE: [u32; 2] = [SIDE, SIDE];

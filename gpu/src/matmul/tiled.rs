@@ -12,6 +12,7 @@ use crate::view::Shared;
 const SIDE: u32 = WARP;
 /// Lanes read down a column of `b`'s tile. One element of padding puts those in 32 different banks.
 const B_PITCH: u32 = SIDE + 1;
+const _: () = assert!(SIDE * SIDE == 1024, "a block has a thread for each output");
 
 /// The rows and columns of the output that a block computes: a row for each warp.
 pub const TILE: [u32; 2] = [SIDE, SIDE];

@@ -22,6 +22,7 @@ pub const STRIP: u32 = 8;
 pub const DEPTH: u32 = 8;
 /// The most that a block may have.
 pub const THREADS: u32 = 256;
+const _: () = assert!(WARP % STRIP == 0 && THREADS % WARP == 0, "a block is whole warps of whole strips");
 
 /// Sequences of tokens, whose columns fall into heads. A plain mean has one head.
 #[repr(C)]
