@@ -1,7 +1,7 @@
 //! Normalising rows: layernorm, taking out the mean, and scaling to unit length.
 //!
 //! A team of threads takes each row, as [`crate::row`] describes. The variance is taken about the
-//! mean, because E[x²] − E[x]² cancels when the mean is large.
+//! mean, because `E[x²] − E[x]²` cancels when the mean is large.
 
 use crate::arch::{abs, lane, rsqrt, WARP};
 use crate::element::Float;

@@ -1,6 +1,6 @@
 //! Consecutive elements that a thread moves in one access, widened to f32.
 //!
-//! A memory-bound kernel is written once over `Vector<N>`. [`vectorised!`] runs it with 128-bit
+//! A memory-bound kernel is written once over `Vector<N>`. [`vectorised!`](crate::vectorised) runs it with 128-bit
 //! accesses where the sizes allow, and with `N` = 1 where they don't.
 
 use crate::arch::pack_halves;
@@ -15,7 +15,7 @@ pub const fn full_len<T>() -> u32 {
     (16 / size_of::<T>()) as u32
 }
 
-/// The `N` that [`vectorised!`] picks for rows of `width` elements.
+/// The `N` that [`vectorised!`](crate::vectorised) picks for rows of `width` elements.
 #[inline(always)]
 pub const fn len_for<T>(width: u32) -> u32 {
     if width % full_len::<T>() == 0 {

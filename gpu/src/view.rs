@@ -19,7 +19,7 @@ pub struct View<T, Space> {
 
 /// A view of global memory. The host makes these and puts them in a kernel's parameter.
 pub type Global<T> = View<T, GlobalSpace>;
-/// A view of the block's shared memory. See [`shared!`] and [`Shared::dynamic`].
+/// A view of the block's shared memory. See [`shared!`](crate::shared) and [`Shared::dynamic`].
 pub type Shared<T> = View<T, SharedSpace>;
 
 /// Marks a [`Global`].
