@@ -6,51 +6,20 @@
 use std::io::BufRead;
 use std::path::PathBuf;
 
-use ferroclip::cuda::{
-    Attention, Convolution, Epilogue, Float, Gpu, Layout, MatmulRung, Pooling, Tensor, f16,
-};
+use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, Layout, Pooling, Tensor, f16};
 use ferroclip::{Activation, Model, Result};
-use gpu::matmul::wgmma::Shape;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
     Time(u32),
-    Images {
-        model: PathBuf,
-        kernels: String,
-        batch: usize,
-    },
-    Texts {
-        model: PathBuf,
-        batch: usize,
-        lengths: [usize; 2],
-    },
-    Matmul {
-        size: [usize; 3],
-        gelu: bool,
-        #[serde(default)]
-        stream: u32,
-        #[serde(default)]
-        tile: Option<[u32; 4]>,
-    },
-    Attention {
-        batch: usize,
-        heads: usize,
-        tokens: usize,
-        head_size: usize,
-    },
-    Conv {
-        batch: usize,
-        side: usize,
-        channels: usize,
-    },
-    Memory {
-        operation: Operation,
-        half: bool,
-        shape: Vec<usize>,
-    },
+    Images { model: PathBuf, kernels: String, batch: usize },
+    Texts { model: PathBuf, batch: usize, lengths: [usize; 2] },
+    Matmul { size: [usize; 3], gelu: bool },
+    Attention { batch: usize, heads: usize, tokens: usize, head_size: usize },
+    Conv { batch: usize, side: usize, channels: usize },
+    Memory { operation: Operation, half: bool, shape: Vec<usize> },
 }
 
 /// A kernel that is bound by memory.
@@ -114,27 +83,11 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             let pass = model.stage_tokens(&texts)?;
             serve(&mut || pass.enqueue(true))
         }
-        Request::Matmul { size: [m, n, k], gelu, stream, tile } => {
+        Request::Matmul { size: [m, n, k], gelu } => {
             let (a, b) = (random(&[m, k])?, normal(gpu, &[n, k], (k as f32).powf(-0.5))?);
             let (bias, mut out) = (normal(gpu, &[n], 1.0)?, gpu.zeros(&[m, n])?);
             let activation = if gelu { Activation::GeluTanh } else { Activation::Identity };
-            let parts = gpu::epilogue::Squares::parts_for(if stream == 1 { k } else { n } as u32) as usize;
-            let mut squares = gpu.tensor(&[m, parts], &vec![64.0f32; m * parts])?;
-            let rung = MatmulRung::Wgmma(tile.map(|[rows, columns, stages, cluster]| Shape {
-                rows,
-                columns,
-                stages,
-                cluster,
-            }));
-            serve(&mut || {
-                let e = Epilogue::new().bias(&bias).activation(activation);
-                let e = match stream {
-                    1 => e.normed(&squares, 1e-6),
-                    2 => e.accumulate().squares(&mut squares),
-                    _ => e,
-                };
-                gpu.matmul_on(rung, &a, &b, e, &mut out)
-            })
+            serve(&mut || gpu.matmul(&a, &b, Epilogue::new().bias(&bias).activation(activation), &mut out))
         }
         Request::Attention { batch, heads, tokens, head_size } => {
             let (rows, width) = (batch * tokens, heads * head_size);

@@ -31,8 +31,7 @@ pub struct Running<const OCTETS: usize> {
     largest: Registers<f32, 2>,
     /// This thread's part of the sum of those weights.
     total: Registers<f32, 2>,
-    /// The position of the warp's first query in its sequence.
-    pub first_query: u32,
+    first_query: u32,
 }
 
 impl<const OCTETS: usize> Running<OCTETS> {

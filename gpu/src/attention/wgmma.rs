@@ -71,14 +71,11 @@ fn step<const N: usize>(
     hopper::wait_multiplies::<0>();
     hopper::pin(&mut scores);
 
-    // All four warps must multiply, but one that is past the last query can skip the rest.
+    running.absorb(p, tokens, first_key, &mut scores);
     let mut weights = Registers::<[u32; 4], N>::splat([0; 4]);
-    if running.first_query < tokens {
-        running.absorb(p, tokens, first_key, &mut scores);
-        unroll!(for i in 0..N as u32 / 2 {
-            weights[i] = operand(&scores, i);
-        });
-    }
+    unroll!(for i in 0..N as u32 / 2 {
+        weights[i] = operand(&scores, i);
+    });
 
     hopper::pin(&mut running.weighted);
     hopper::begin_multiplies();

@@ -62,7 +62,7 @@ pub struct Matrix<T> {
 
 impl<T: Element> Operand for Matrix<T> {
     type Element = T;
-    type Row = u32;
+    type Row = (u32, bool);
     type Column = u32;
 
     #[inline(always)]
@@ -70,10 +70,9 @@ impl<T: Element> Operand for Matrix<T> {
         self.data
     }
 
-    /// Rows past the end repeat the last one. Their sums are never stored, and it saves a test a load.
     #[inline(always)]
-    fn row(&self, row: u32, _group: u32) -> u32 {
-        row.min(self.rows - 1) * self.columns
+    fn row(&self, row: u32, _group: u32) -> (u32, bool) {
+        (row.min(self.rows - 1) * self.columns, row < self.rows)
     }
 
     #[inline(always)]
@@ -82,8 +81,8 @@ impl<T: Element> Operand for Matrix<T> {
     }
 
     #[inline(always)]
-    fn locate(&self, row: &u32, column: &u32) -> (u32, bool) {
-        (row + column, *column < self.columns)
+    fn locate(&self, &(start, inside): &(u32, bool), column: &u32) -> (u32, bool) {
+        (start + column, inside & (*column < self.columns))
     }
 
     #[inline(always)]

@@ -67,7 +67,7 @@ impl<A: Copy + 'static> Checked<A, Half> {
         let Epilogue { rows, columns, .. } = self.epilogue;
         let form = Form::of(&self.epilogue);
         variants.retain(|variant| variant.form == form || variant.form == Form::Any);
-        let cost = |shape| cycles(shape, rows, columns, gpu.info().multiprocessors);
+        let cost = |shape| cycles(shape, [rows, columns, self.b.columns], gpu.info().multiprocessors);
         variants.into_iter().min_by_key(|variant| (cost(variant.shape), variant.form == Form::Any))
     }
 
@@ -79,26 +79,42 @@ impl<A: Copy + 'static> Checked<A, Half> {
         let residual =
             if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
         let schedule = Schedule::new(shape, rows, columns);
-        let clusters = schedule.stacks().min(gpu.info().multiprocessors / shape.cluster);
-        let grid = Grid::new(clusters * shape.cluster, kernel.threads).shared(shape.shared_bytes());
+        let (blocks, shared_bytes) = placement(shape, schedule.stacks(), gpu.info().multiprocessors);
+        let grid = Grid::new(blocks, kernel.threads).shared(shared_bytes);
         let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
     }
 }
 
-/// About how long tiles of one shape take for each step of a `rows` by `columns` output.
+/// The most shared memory that leaves room for a second block on a Hopper multiprocessor.
+const HALF_OF_SHARED: u32 = 113 * 1024;
+
+/// How many blocks to launch, and the shared memory for each.
+fn placement(shape: Shape, stacks: u32, multiprocessors: u32) -> (u32, u32) {
+    // Blocks that start early crowd in pairs onto the multiprocessors that the previous kernel left
+    // idle, and each then loads at half speed. A tiny tile does little but load, so it asks for just
+    // enough shared memory to keep its twins away and still fit beside a small one.
+    let shared_bytes = if shape == Shape::TINY { HALF_OF_SHARED + 1024 } else { shape.shared_bytes() };
+    let resident = if shared_bytes <= HALF_OF_SHARED { 2 } else { 1 };
+    (stacks.min(resident * multiprocessors / shape.cluster) * shape.cluster, shared_bytes)
+}
+
+/// About how long a product takes in tiles of one shape.
 ///
 /// Tiles run in waves of one for each multiprocessor. Large ones are quickest for their size, but may
-/// leave much of the last wave idle.
-fn cycles(shape: Shape, rows: u32, columns: u32, multiprocessors: u32) -> u64 {
+/// leave much of the last wave idle, and have no room to start beside another kernel.
+fn cycles(shape: Shape, [rows, columns, depth]: [u32; 3], multiprocessors: u32) -> u64 {
     const PRODUCTS_A_CYCLE: u32 = 2048;
     const BYTES_A_CYCLE: u32 = 56;
+    const LATE_START: u64 = 4000;
     let multiply = shape.rows * shape.columns * STEP / PRODUCTS_A_CYCLE;
     let load = (shape.rows + shape.columns / shape.cluster) * STEP * 2 / BYTES_A_CYCLE;
-    let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
     // Loads overlap the multiplications, but compete with them for shared memory and for power.
-    u64::from(waves) * u64::from(load.max(multiply + load / 3))
+    let step = load.max(multiply + load / 3);
+    let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
+    let start = if shape.shared_bytes() > HALF_OF_SHARED { LATE_START } else { 0 };
+    start + u64::from(waves) * u64::from(depth.div_ceil(STEP)) * u64::from(step)
 }
 
 #[cfg(test)]
@@ -107,7 +123,7 @@ mod tests {
 
     fn choose(rows: u32, columns: u32) -> Shape {
         let shapes = [Shape::LARGE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
-        shapes.into_iter().min_by_key(|&shape| cycles(shape, rows, columns, 132)).unwrap()
+        shapes.into_iter().min_by_key(|&shape| cycles(shape, [rows, columns, 1024], 132)).unwrap()
     }
 
     #[test]
@@ -120,10 +136,23 @@ mod tests {
     fn a_small_output_is_spread_over_the_gpu() {
         assert_eq!(choose(50, 768), Shape::TINY);
         assert_eq!(choose(196, 3072), Shape::SMALL);
+        assert_eq!(choose(257, 4096), Shape::SMALL);
+    }
+
+    #[test]
+    fn only_small_blocks_share_a_multiprocessor() {
+        let share = |shape, stacks| {
+            let (blocks, shared_bytes) = placement(shape, stacks, 132);
+            (blocks, shared_bytes <= HALF_OF_SHARED)
+        };
+        assert_eq!(share(Shape::TINY, 80), (80, false));
+        assert_eq!(share(Shape::SMALL, 160), (160, true));
+        assert_eq!(share(Shape::SMALL, 1000), (264, true));
+        assert_eq!(share(Shape::LARGE, 1000), (132, false));
     }
 
     #[test]
     fn a_tile_that_fills_the_wave_beats_a_larger_one() {
-        assert_eq!(choose(44 * 128, 384), Shape::SQUARE);
+        assert_eq!(choose(3 * 44 * 128, 384), Shape::SQUARE);
     }
 }
