@@ -81,10 +81,10 @@ fn two_roundings<T: Float>() -> f64 {
 }
 
 fn lengths<T: Float>(rig: &mut Rig) -> Result<()> {
-    let longest: &[usize] = if rig.real { &[97, 577, 729, 1100] } else { &[] };
+    let longest: &[usize] = if rig.large { &[97, 577, 729, 1100] } else { &[] };
     for &tokens in [1, 16, 33, 50, 64, 65, 77, 196, 257].iter().chain(longest) {
         for causal in [false, true] {
-            let both = if rig.real || tokens < 64 { 2 } else { 1 };
+            let both = if rig.large || tokens < 64 { 2 } else { 1 };
             Heads { count: both, size: 64, causal }.check_equal::<T>(rig, both, tokens)?;
         }
     }
@@ -94,7 +94,7 @@ fn lengths<T: Float>(rig: &mut Rig) -> Result<()> {
 fn head_sizes<T: Float>(rig: &mut Rig) -> Result<()> {
     for size in [1, 8, 32, 37, 40, 72, 80, 96, 127, 128] {
         let mut lengths = vec![rig.size(33..=80)];
-        lengths.extend(if rig.real { &[1, 50, 257, 729][..] } else { &[] });
+        lengths.extend(if rig.large { &[1, 50, 257, 729][..] } else { &[] });
         for tokens in lengths {
             Heads { count: 2, size, causal: rig.random.bool() }.check_equal::<T>(rig, 1, tokens)?;
         }
@@ -106,7 +106,7 @@ fn head_sizes<T: Float>(rig: &mut Rig) -> Result<()> {
 fn ragged<T: Float>(rig: &mut Rig) -> Result<()> {
     for (size, causal, longest) in [(64, true, 77), (64, false, 140), (72, true, 90), (20, false, 77)] {
         let mut lengths = vec![1, 0, longest.min(135) - 5, 17];
-        lengths.extend((0..if rig.real { 200 } else { 2 }).map(|_| rig.size(1..=40)));
+        lengths.extend((0..if rig.large { 200 } else { 2 }).map(|_| rig.size(1..=40)));
         let starts: Vec<u32> =
             (0..=lengths.len()).map(|i| lengths[..i].iter().sum::<usize>() as u32).collect();
         let (heads, starts) = (Heads { count: 2, size, causal }, rig.gpu.tensor(&[starts.len()], &starts)?);
@@ -119,7 +119,7 @@ fn ragged<T: Float>(rig: &mut Rig) -> Result<()> {
 
 /// With enough heads to fill the GPU, a Hopper block keeps a whole head, and its warpgroups take turns.
 fn many_heads(rig: &mut Rig) -> Result<()> {
-    let (sequences, lengths): (_, &[_]) = if rig.real { (90, &[50, 196, 257, 577, 729]) } else { (5, &[9]) };
+    let (sequences, lengths): (_, &[_]) = if rig.large { (90, &[50, 196, 257, 577, 729]) } else { (5, &[9]) };
     for &tokens in lengths {
         for causal in [false, true] {
             let heads = Heads { count: 3, size: 64, causal };

@@ -69,7 +69,7 @@ fn check_all<T: Float>(rig: &mut Rig, convs: impl IntoIterator<Item = Conv>) -> 
 fn every_rank<T: Float>(rig: &mut Rig) -> Result<()> {
     let mut convs = Vec::new();
     for (rank, most) in
-        [(1, 80), (2, 10), (3, 4), (4, 3), (5, 2), (6, 2)].repeat(if rig.real { 4 } else { 1 })
+        [(1, 80), (2, 10), (3, 4), (4, 3), (5, 2), (6, 2)].repeat(if rig.large { 4 } else { 1 })
     {
         for inputs in [rig.size(1..=7), 8] {
             convs.push(conv(2, &random_axes(rig, rank, most), [inputs, rig.size(4..=20), 1]));
@@ -118,18 +118,18 @@ fn whole_octets_of_channels(rig: &mut Rig) -> Result<()> {
         conv(2, &[[40, 3, 2, 4, 1]], [32, 16, 1]),
         conv(1, &[[20, 2, 9, 0, 1], [1, 1, 1, 1, 1]], [32, 16, 1]),
     ];
-    for _ in 0..if rig.real { 20 } else { 1 } {
+    for _ in 0..if rig.large { 20 } else { 1 } {
         let channels = [8 * rig.size(4..=17), 8 * rig.size(1..=34), 1];
-        convs.push(conv(rig.size(1..=3), &random_axes(rig, 2, if rig.real { 16 } else { 4 }), channels));
+        convs.push(conv(rig.size(1..=3), &random_axes(rig, 2, if rig.large { 16 } else { 4 }), channels));
     }
     check_all::<f16>(rig, convs)
 }
 
 /// On an H100, several tiles for each persistent block, at each tile width.
 fn many_tiles(rig: &mut Rig) -> Result<()> {
-    let (images, outputs): (_, &[_]) = if rig.real { (411, &[64, 128, 256]) } else { (7, &[8]) };
+    let (images, outputs): (_, &[_]) = if rig.large { (411, &[64, 128, 256]) } else { (7, &[8]) };
     let axes = [[14, 3, 1, 1, 1], [13, 3, 1, 1, 1]];
-    let inputs = if rig.real { 64 } else { 8 };
+    let inputs = if rig.large { 64 } else { 8 };
     check_all::<f16>(rig, outputs.iter().map(|&outputs| conv(images, &axes, [inputs, outputs, 1])))
 }
 
@@ -139,7 +139,7 @@ fn pixels(rig: &mut Rig) -> Result<()> {
         .map(|(patch, size)| [size, patch, patch, 0, 1])
         .to_vec();
     axes.push([9, 3, 2, 1, 1]);
-    axes.extend(rig.real.then_some([224, 16, 16, 0, 1]));
+    axes.extend(rig.large.then_some([224, 16, 16, 0, 1]));
     for axis in axes {
         let conv = conv(3, &[axis, axis], [3, 24, 1]);
         let bytes: Vec<u8> = (0..conv.input_shape().iter().product()).map(|_| rig.random.u8(..)).collect();

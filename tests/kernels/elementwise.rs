@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
 /// Empty, shorter than a vector, and on both sides of whole blocks.
 fn lengths(rig: &mut Rig) -> Vec<usize> {
     let mut lengths = vec![0, 1, 7, 2048, 4095, 4096, 4097, 3 * 4096 + 8, rig.size(1..=20_000)];
-    lengths.extend(rig.real.then_some(1_000_003));
+    lengths.extend(rig.large.then_some(1_000_003));
     lengths
 }
 
@@ -65,7 +65,7 @@ fn transpose<T: Float>(rig: &mut Rig) -> Result<()> {
     let mut shapes =
         vec![[1, 1, 1], [0, 8, 8], [2, 0, 5], [1, 77, 256], [2, 64, 64], [3, 72, 136], [1, 68, 4]];
     shapes.extend((0..8).map(|_| [1..=3, 1..=150, 1..=150].map(|range| rig.size(range))));
-    shapes.extend(rig.real.then_some([2, 1000, 776]));
+    shapes.extend(rig.large.then_some([2, 1000, 776]));
     for shape @ [matrices, rows, columns] in shapes {
         let x = rig.input::<T>(&shape)?;
         let expected = reference::transpose(&x.values, rows, columns);

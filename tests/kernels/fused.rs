@@ -112,7 +112,7 @@ pub fn run_twice<T: Float>(
 ) -> Result<Tensor<T>> {
     let mut out = rig.output(shape)?;
     launch(&mut out)?;
-    if rig.real {
+    if rig.large {
         let mut again = rig.output(shape)?;
         launch(&mut again)?;
         assert!(bits(&out)? == bits(&again)?, "{context:?}: two runs differ");

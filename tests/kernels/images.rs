@@ -39,7 +39,7 @@ fn shapes(rig: &mut Rig) -> Vec<[usize; 4]> {
     let mut shapes =
         vec![[1, 1, 1, 1], [0, 2, 2, 8], [2, 3, 3, 0], [5, 7, 7, 16], [2, 8, 8, 3], [3, 1, 1, 24]];
     shapes.extend((0..8).map(|_| [1..=6, 1..=9, 1..=16, 1..=24].map(|range| rig.size(range))));
-    shapes.extend(rig.real.then_some([9, 28, 28, 128]));
+    shapes.extend(rig.large.then_some([9, 28, 28, 128]));
     shapes
 }
 
@@ -103,7 +103,7 @@ const COMMON: [[[usize; 2]; 3]; 4] =
 
 fn common_windows<T: Float>(rig: &mut Rig) -> Result<()> {
     let mut shapes = vec![[2, 5, 8, 8], [1, 19, 40, 8], [0, 8, 8, 8]];
-    shapes.extend(rig.real.then_some([2, 56, 56, 24]));
+    shapes.extend(rig.large.then_some([2, 56, 56, 24]));
     for shape in shapes {
         // All below zero, so that padding would win a maximum if it could.
         let x = rig.uniform::<T>(&shape, -2.0..=-1.0)?;

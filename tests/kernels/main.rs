@@ -1,7 +1,8 @@
 //! Property tests of every kernel, through its launcher, against an f64 reference.
 //!
 //! Each case runs as `simulator::NAME`, and as `gpu::NAME`, which is ignored where there is no GPU.
-//! Cases are seeded. `FERROCLIP_SEED=N` draws other shapes and values.
+//! Cases are seeded. `FERROCLIP_SEED=N` draws other shapes and values. `FERROCLIP_SMALL=1` gives the
+//! GPU the simulator's shapes, which compute-sanitizer's racecheck can get through.
 
 #[macro_use]
 mod rig;
@@ -36,10 +37,11 @@ fn main() -> ExitCode {
     let seed =
         std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
     let has_gpu = Gpu::open(0).inspect_err(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_ok();
+    let large = std::env::var_os("FERROCLIP_SMALL").is_none();
     let mut trials = examples::trials(has_gpu);
     for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {
         let simulated = move || Ok(run(&mut Rig::new(Gpu::simulator(), false, seed))?);
-        let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(true), true, seed))?);
+        let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(true), large, seed))?);
         trials.push(Trial::test(format!("simulator::{name}"), simulated));
         trials.push(Trial::test(format!("gpu::{name}"), real).with_ignored_flag(!has_gpu));
     }

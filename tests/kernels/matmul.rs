@@ -49,14 +49,14 @@ fn check_rungs<T: Float>(rig: &mut Rig, shape @ [m, n, k]: [usize; 3], steps: St
 fn ragged_shapes<T: Float>(rig: &mut Rig) -> Result<()> {
     let mut shapes =
         vec![[1, 1, 1], [1, 8, 8], [33, 31, 37], [129, 136, 40], [65, 264, 72], [257, 24, 9], [3, 129, 48]];
-    if rig.real {
+    if rig.large {
         shapes.extend([[50, 768, 3072], [257, 1152, 588], [513, 520, 136], [77, 4304, 1152]]);
     }
     for shape in shapes {
         check_rungs::<T>(rig, shape, Steps::NONE)?;
     }
-    for whole in [1, 8].repeat(if rig.real { 10 } else { 2 }) {
-        let most = if rig.real { 600 } else { 140 };
+    for whole in [1, 8].repeat(if rig.large { 10 } else { 2 }) {
+        let most = if rig.large { 600 } else { 140 };
         let [n, k] = [(); 2].map(|()| rig.size(8..=most).next_multiple_of(whole));
         let (m, steps) = (rig.size(8..=most), Steps::random(rig));
         check_rungs::<T>(rig, [m, n, k], steps)?;
@@ -67,7 +67,7 @@ fn ragged_shapes<T: Float>(rig: &mut Rig) -> Result<()> {
 /// From less than one step of any rung to more than two laps of the longest ring of stages.
 fn depths<T: Float>(rig: &mut Rig) -> Result<()> {
     for k in [7, 8, 16, 24, 32, 64, 96, 104, 128, 136, 256, 392, 840] {
-        check_rungs::<T>(rig, [if rig.real { 300 } else { 20 }, 24, k], Steps::NONE)?;
+        check_rungs::<T>(rig, [if rig.large { 300 } else { 20 }, 24, k], Steps::NONE)?;
     }
     Ok(())
 }
@@ -172,7 +172,7 @@ fn squares(rig: &mut Rig) -> Result<()> {
 
 /// On an H100, several tiles for each persistent block, with fewer and more steps than the results have pieces.
 fn many_tiles(rig: &mut Rig) -> Result<()> {
-    let shapes: &[_] = if rig.real {
+    let shapes: &[_] = if rig.large {
         &[[26_000, 264, 64], [26_100, 328, 200], [9_001, 1_288, 712]]
     } else {
         &[[520, 136, 16]]

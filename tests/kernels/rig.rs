@@ -46,14 +46,14 @@ impl<T: Float> Deref for Input<T> {
 
 pub struct Rig {
     pub gpu: Gpu,
-    /// Whether this is a real GPU, which can afford larger shapes.
-    pub real: bool,
+    /// Whether to try the larger shapes that only a real GPU can afford.
+    pub large: bool,
     pub random: fastrand::Rng,
 }
 
 impl Rig {
-    pub fn new(gpu: Gpu, real: bool, seed: u64) -> Self {
-        Self { gpu, real, random: fastrand::Rng::with_seed(seed) }
+    pub fn new(gpu: Gpu, large: bool, seed: u64) -> Self {
+        Self { gpu, large, random: fastrand::Rng::with_seed(seed) }
     }
 
     /// A size in `range`, half of the time at or beside a multiple of 8, where the edge cases are.

@@ -27,7 +27,7 @@ fn shapes(rig: &mut Rig) -> Vec<[usize; 2]> {
         vec![[1, 1], [130, 3], [33, 8], [5, 36], [5, 77], [9, 768], [3, 1032], [2, 4096], [1, 4099]];
     shapes.push([1, 32776]);
     shapes.extend((0..6).map(|_| [rig.size(1..=9), rig.size(1..=1200)]));
-    shapes.extend(rig.real.then_some([1001, 768]));
+    shapes.extend(rig.large.then_some([1001, 768]));
     shapes
 }
 
