@@ -253,6 +253,39 @@ fn info_says_why_there_is_no_gpu() {
     assert!(out.contains("CPU") && out.contains("no usable GPU: "), "{out}");
 }
 
+/// A folder with a `libcuda.so.1` that has CUDA `version`, such as 12040, and finds no GPU.
+fn mock_driver(version: u32) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let source = format!(
+        r#"int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+        int cuInit(unsigned flags) {{ return 100; }}
+        int cuGetErrorString(int status, const char **text) {{ *text = "no device is detected"; return 0; }}"#
+    );
+    fs::write(folder.path().join("driver.c"), source).unwrap();
+    // Rust itself links with `cc`.
+    run(Command::new("cc").args(["-shared", "-fPIC", "-olibcuda.so.1", "driver.c"]).current_dir(&folder), 0);
+    folder
+}
+
+#[test]
+fn a_driver_that_is_too_old_or_has_no_gpu_is_named_and_only_auto_falls_back() {
+    for (version, cause) in [
+        (12020, "the driver is too old: it has CUDA 12.2, and 12.4 (driver 550) is needed"),
+        (12040, "starting the driver failed: no device is detected"),
+    ] {
+        let (driver, cause) = (mock_driver(version), format!("no usable GPU: {cause}"));
+        let embed = |device, status| {
+            let mut command = ferroclip("tiny-clip", &["embed", PHOTO, "--device", device]);
+            run(command.env("LD_LIBRARY_PATH", driver.path()), status)
+        };
+        let Run { out, err } = embed("cuda", 1);
+        assert_eq!((&*out, err), ("", format!("error: {cause}\n")));
+        let auto = embed("auto", 0);
+        assert!(auto.err.starts_with("device: CPU") && auto.err.contains(&cause), "{}", auto.err);
+        assert_eq!(auto.json().len(), 1);
+    }
+}
+
 #[test]
 fn help_has_examples_and_completions_know_the_options() {
     for arguments in [&["--help"][..], &["embed", "--help"], &["classify", "--help"]] {
