@@ -15,7 +15,7 @@ use clap::Parser;
 use ferroclip::cuda::{
     BatchNorm, Convolution, Epilogue, Float, Gpu, KernelSet, Layout, Pooling, Tensor, f16,
 };
-use ferroclip::input::image;
+use ferroclip::unstable::image;
 use ferroclip::unstable::{Checkpoint, Filter, Repository, Resize, Size};
 use ferroclip::{Error, Result};
 

@@ -11,14 +11,19 @@ pub const NO_ROW: u32 = u32::MAX;
 
 /// `x · weightᵀ + bias`, with a row of `weight` for each output.
 pub struct Linear<B: Backend> {
+    /// `[outputs, inputs]`
     pub weight: B::Matrix,
+    /// `[outputs]`
     pub bias: B::Floats,
 }
 
 /// A layernorm with its own scale and shift.
 pub struct Norm<B: Backend> {
+    /// The scale.
     pub gamma: B::Floats,
+    /// The shift.
     pub beta: B::Floats,
+    /// Added to the variance.
     pub epsilon: f32,
 }
 
@@ -46,7 +51,12 @@ pub enum Sequences<'a, B: Backend> {
     /// Every sequence has this many tokens.
     Equal(usize),
     /// Sequence `i` is rows `starts[i]..starts[i + 1]`.
-    Ragged { starts: &'a B::Indices, longest: usize },
+    Ragged {
+        /// One more than there are sequences.
+        starts: &'a B::Indices,
+        /// The most tokens in any of them.
+        longest: usize,
+    },
 }
 
 /// A place to run a model.
@@ -64,17 +74,24 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Operations recorded by [`Backend::replay`].
     type Recording: Default + Send;
 
+    /// A matrix of these values, in row-major order.
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Self::Matrix>;
     /// A matrix that will only be a [`Linear`]'s weight, which a back end may lay out for its matmul.
     fn weights(&self, outputs: usize, inputs: usize, values: &[f32]) -> Result<Self::Matrix> {
         self.matrix(outputs, inputs, values)
     }
+    /// A copy of these values.
     fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
 
+    /// Room for a matrix of up to `capacity` elements.
     fn reserve_matrix(&self, capacity: usize) -> Result<Self::Matrix>;
+    /// Room for up to `capacity` floats.
     fn reserve_floats(&self, capacity: usize) -> Result<Self::Floats>;
+    /// Room for up to `capacity` indices.
     fn reserve_indices(&self, capacity: usize) -> Result<Self::Indices>;
+    /// Room for up to `capacity` bytes of images.
     fn reserve_pixels(&self, capacity: usize) -> Result<Self::Pixels>;
+    /// Room for a stream of up to `rows` rows.
     fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>>;
 
     /// Replaces the contents of `to`, and its length.
@@ -109,6 +126,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
+    /// The layernorm of each row.
     fn layer_norm(&self, x: &Self::Matrix, norm: &Norm<Self>, out: &mut Self::Matrix) -> Result<()>;
 
     /// `out = activation(layer(x)) + residual`.

@@ -1,19 +1,33 @@
 //! CLIP and SigLIP inference on GPU kernels written in Rust.
+//!
+//! ```no_run
+//! let mut model = ferroclip::Model::load(ferroclip::DEFAULT_MODEL)?;
+//! let images = model.embed_images(&["cat.jpg"])?;
+//! let texts = model.embed_texts(&["a photo of a cat", "a photo of a dog"])?;
+//! let cosines = model.similarity(&images, &texts)?;
+//! println!("{:?}", model.probabilities(&cosines[0]));
+//! # Ok::<(), ferroclip::Error>(())
+//! ```
+//!
+//! A [`Model`] runs on a GPU where there is one, and otherwise on the CPU. [`cuda`] has the kernels by
+//! themselves: a device, tensors, and one safe launcher for each operation.
+//!
+//! # Stability
+//!
+//! What this documentation shows is stable. Whatever it hides is for the program, the tests and the
+//! benchmarks, and any release may change it: the module `unstable`, single rungs and tiles, the
+//! simulator, and the `gpu` crate.
 
-#[doc(hidden)]
 mod backend;
-#[doc(hidden)]
 mod cpu;
 pub mod cuda;
-
 mod error;
-pub mod input;
+mod input;
 mod model;
+mod panics;
 mod path;
-#[doc(hidden)]
-pub mod pipeline;
+mod pipeline;
 mod reference;
-#[doc(hidden)]
 mod resize;
 mod simulator;
 mod store;
@@ -27,15 +41,20 @@ pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
 /// What the program, the examples and the tests use beyond the stable API. Any release may change it.
 #[doc(hidden)]
 pub mod unstable {
-    /// What each kernel computes, as plain loops in f64.
-    pub mod reference {
-        pub use crate::reference::*;
-    }
-
     /// The operations that a model is made of. [`Gpu`](crate::cuda::Gpu) has them too.
     pub mod backend {
         pub use crate::backend::{Backend, Linear, Norm, Sequences};
         pub use crate::cpu::Cpu;
+    }
+
+    /// Embeds a stream of images.
+    pub mod pipeline {
+        pub use crate::pipeline::*;
+    }
+
+    /// What each kernel computes, as plain loops in f64.
+    pub mod reference {
+        pub use crate::reference::*;
     }
 
     /// The small untrained model of `ferroclip tutorial`.
@@ -44,12 +63,19 @@ pub mod unstable {
     }
 
     pub use crate::cpu::dot;
+    pub use crate::input::{image, source, text};
     pub use crate::model::checkpoint::{Checkpoint, Stored};
     pub use crate::model::repository::Repository;
     pub use crate::model::runner::Timings;
     pub use crate::model::tower::Pass;
-    pub use crate::model::{Identity, TowerShape, check_finite};
+    pub use crate::model::{Identity, TowerShape};
+    pub use crate::panics::silence_contained_panics;
     pub use crate::path::path_text;
     pub use crate::resize::{Filter, Resize, Size};
     pub use crate::store::*;
 }
+
+/// Has `cargo test` compile the manual's Rust examples.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;

@@ -81,6 +81,14 @@ def kinds(photo: Image.Image) -> Iterator[tuple[str, bytes]]:
     for kind in ["png", "tiff"]:
         yield f"grey-alpha.{kind}", encode(alpha.convert("LA"), kind)
     yield "transparent.gif", encode(palette, "GIF", transparency=3)
+    for name, options, canvas in [
+        ("small-frame.gif", {}, (40, 30)),
+        ("small-transparent-frame.gif", {"transparency": 3}, (40, 30)),
+        ("large-frame.gif", {}, (20, 10)),
+    ]:
+        gif, size = encode(palette, "GIF", **options), struct.pack("<HH", *photo.size)
+        moved = gif[10:].replace(b",\0\0\0\0" + size, b",\5\0\3\0" + size, 1)
+        yield name, gif[:6] + struct.pack("<HH", *canvas) + moved
     yield "alpha.webp", encode(alpha, "WEBP")
     yield "alpha-lossless.webp", encode(alpha, "WEBP", lossless=True)
     yield "rgb.bmp", encode(photo, "BMP")

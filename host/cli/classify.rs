@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ferroclip::input::source::{Inputs, Shard};
 use ferroclip::unstable::dot;
+use ferroclip::unstable::source::{Inputs, Shard};
 use serde::Serialize;
 
 use crate::images;

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ferroclip::Model;
-use ferroclip::input::source::{Inputs, Shard};
+use ferroclip::unstable::source::{Inputs, Shard};
 use ferroclip::unstable::{ModelRecord, Tally, Writer, collect};
 use indicatif::{HumanDuration, ProgressBar};
 

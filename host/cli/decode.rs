@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ferroclip::Error;
-use ferroclip::input::image;
-use ferroclip::input::source::{Inputs, Shard};
+use ferroclip::unstable::image;
+use ferroclip::unstable::source::{Inputs, Shard};
 use rayon::prelude::*;
 
 use crate::output::{self, Outcome};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ferroclip::input::image;
+use ferroclip::unstable::image;
 use ferroclip::{Error, Model, Result};
 
 use crate::options::Shared;

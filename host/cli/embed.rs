@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ferroclip::Model;
-use ferroclip::input::source::{Inputs, Shard};
+use ferroclip::unstable::source::{Inputs, Shard};
 use serde::Serialize;
 
 use crate::options::{Shared, texts};

@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 use std::thread;
 
-use ferroclip::input::source::{Inputs, Sample, Shard};
-use ferroclip::pipeline::{self, Image, Item};
+use ferroclip::unstable::pipeline::{self, Image, Item};
+use ferroclip::unstable::source::{Inputs, Sample, Shard};
 use ferroclip::{Embedding, Error, Model};
 
 use crate::output::{self, Failure, Outcome};

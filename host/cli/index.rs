@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ferroclip::Error;
-use ferroclip::input::source::{Inputs, Shard};
+use ferroclip::unstable::source::{Inputs, Shard};
 use ferroclip::unstable::{Missing, Review, Store, Tally, forget_stale};
 
 use crate::options::Shared;

@@ -72,7 +72,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, shared } = Cli::parse();
-    ferroclip::input::image::silence_decoder_panics();
+    ferroclip::unstable::silence_contained_panics();
     output::exit_code(match command {
         None => demo::run(&shared),
         Some(Command::Embed(args)) => embed::run(args, &shared),

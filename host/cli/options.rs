@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use ferroclip::cuda::KernelSet;
-use ferroclip::input::text;
+use ferroclip::unstable::text;
 use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
 
 use crate::output::note;

@@ -27,7 +27,6 @@ pub fn mean(values: &[f32]) -> f32 {
     reduce(values, 0.0, |sum, value| sum + value) / values.len() as f32
 }
 
-/// The sum of the products of two rows of one length.
 /// The dot product, which for two embeddings is their cosine.
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());

@@ -33,6 +33,9 @@ pub struct Work {
 }
 
 impl Grid {
+    /// The dynamic shared memory that a block may have on any GPU.
+    pub(super) const PORTABLE_SHARED_BYTES: usize = 48 << 10;
+
     /// `blocks` blocks of `threads` threads.
     pub fn new(blocks: u32, threads: u32) -> Self {
         Self { blocks, threads, shared_bytes: 0, work: Work::default() }

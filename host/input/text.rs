@@ -14,13 +14,8 @@ pub fn lines(path: impl AsRef<Path>) -> Result<Vec<String>> {
     decode_lines(&fs::read(path).map_err(|cause| Error::file(path, cause))?, path)
 }
 
-/// A whole file as one text: its [`lines`], joined by line feeds.
-pub fn caption(path: impl AsRef<Path>) -> Result<String> {
-    Ok(lines(path)?.join("\n"))
-}
-
 /// [`lines`] for a file in memory, which an error calls `name`.
-pub fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>> {
+fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>> {
     // Joining files leaves byte order marks, fixed-width exports leave zeros, and DOS leaves Ctrl-Z.
     let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}');
     let split = |text: String| {
@@ -34,8 +29,8 @@ pub fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>>
     decode(bytes).and_then(split).ok_or_else(not_text)
 }
 
-/// [`caption`] for a file in memory, which an error calls `name`.
-pub fn decode_caption(bytes: &[u8], name: impl AsRef<Path>) -> Result<String> {
+/// A whole file in memory as one text: its [`lines`], joined by line feeds.
+pub(crate) fn decode_caption(bytes: &[u8], name: impl AsRef<Path>) -> Result<String> {
     Ok(decode_lines(bytes, name)?.join("\n"))
 }
 

@@ -36,6 +36,7 @@ use self::tower::Batch;
 pub use self::unstable::{Identity, TowerShape};
 use self::weights::Weights;
 use crate::input;
+use crate::path::path_text;
 use crate::resize::Resize;
 use crate::{Error, Result};
 
@@ -49,15 +50,6 @@ pub type Embedding = Vec<f32>;
 ///
 /// Each tower goes to the device when it is first used, so embedding only images never pays for the
 /// text tower. Embedding takes `&mut self` because every batch runs in the model's one workspace.
-///
-/// ```no_run
-/// let mut model = ferroclip::Model::load(ferroclip::DEFAULT_MODEL)?;
-/// let images = model.embed_images(&["cat.jpg"])?;
-/// let texts = model.embed_texts(&["a photo of a cat", "a photo of a dog"])?;
-/// let cosines = model.similarity(&images, &texts)?;
-/// println!("{:?}", model.probabilities(&cosines[0]));
-/// # Ok::<(), ferroclip::Error>(())
-/// ```
 pub struct Model {
     repository: Repository,
     config: Config,
@@ -119,7 +111,7 @@ impl Model {
             let images: Vec<Result<Vec<u8>>> =
                 paths.par_iter().map(|path| Ok(resize.apply(&input::image::open(path)?))).collect();
             let pixels = images.into_iter().collect::<Result<Vec<_>>>()?.concat();
-            embeddings.extend(self.embed_each_image(&pixels, |index| paths[index].display().to_string())?);
+            embeddings.extend(self.embed_each_image(&pixels, |index| path_text(paths[index]))?);
         }
         embeddings.into_iter().collect()
     }
@@ -268,7 +260,10 @@ impl std::fmt::Debug for Model {
 }
 
 /// Turns each embedding that holds a NaN or an infinity into an error, named by its index.
-pub fn check_finite(embeddings: Vec<Embedding>, name: impl Fn(usize) -> String) -> Vec<Result<Embedding>> {
+pub(crate) fn check_finite(
+    embeddings: Vec<Embedding>,
+    name: impl Fn(usize) -> String,
+) -> Vec<Result<Embedding>> {
     let check = |(index, embedding): (usize, Embedding)| {
         let finite = embedding.iter().all(|value| value.is_finite());
         if finite { Ok(embedding) } else { Err(Error::NonFinite(name(index))) }

@@ -53,7 +53,7 @@ pub fn l2_normalize(x: &[f64], width: usize) -> Vec<f64> {
 
 /// `out[i, j] = a[i] · b[j]`
 pub fn dot(a: &[f64], b: &[f64], width: usize) -> Vec<f64> {
-    map_rows(a, width, |a| map_rows(b, width, |b| [a.iter().zip(b).map(|(a, b)| a * b).sum()]))
+    super::matmul(a, b, [a.len() / width.max(1), b.len() / width.max(1), width])
 }
 
 /// `out[i] = table[ids[i]]`, or zeros for an id past the table.

@@ -6,11 +6,17 @@ use std::ops::Range;
 /// A resampling filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filter {
+    /// The one nearest input.
     Nearest,
+    /// A sinc of three lobes.
     Lanczos,
+    /// A triangle.
     Bilinear,
+    /// Keys' cubic, with a = -0.5.
     Bicubic,
+    /// Equal weights.
     Box,
+    /// A sinc of one lobe, under Hamming's window.
     Hamming,
 }
 

@@ -20,8 +20,11 @@ pub use filter::Filter;
 pub enum Size {
     /// The short side gets this length, and the long side keeps the aspect ratio, rounded down.
     ShortSide(u32),
+    /// This size, whatever the aspect ratio.
     Exact {
+        /// In pixels.
         width: u32,
+        /// In pixels.
         height: u32,
     },
 }
@@ -29,9 +32,11 @@ pub enum Size {
 /// How a model wants its images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resize {
+    /// What they are scaled to.
     pub size: Size,
     /// The width and height of the centre that is kept. What lies outside the image is black.
     pub crop: Option<(u32, u32)>,
+    /// What scales them.
     pub filter: Filter,
 }
 

@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::At;
 use super::fields::{self, Kind, Schema};
 use super::row::{COLUMNS, Row};
-use crate::{Error, Result};
+use crate::{Error, Result, panics};
 
 /// The rows held in memory at once, and read to look one up.
 const GROUP_ROWS: usize = 1024;
@@ -129,10 +129,11 @@ fn column_kind(column: &ColumnDescriptor) -> Option<Kind> {
     PHYSICAL_TYPES.into_iter().find(|pair| pair.1 == column.physical_type()).map(|pair| pair.0)
 }
 
-/// An I/O error without the wrapping that would print as "External: ".
+/// An error without the wrapping that would print as "External: " or "Parquet error: ".
 fn cause(error: ParquetError) -> String {
     match error {
         ParquetError::External(inner) => inner.to_string(),
+        ParquetError::General(message) => message,
         other => other.to_string(),
     }
 }
@@ -147,8 +148,16 @@ pub(super) struct Table {
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        let reader = SerializedFileReader::new(File::open(path).at(path)?);
-        let reader = reader.map_err(|error| format!("damaged: {}", cause(error))).at(path)?;
+        let file = File::open(path).at(path)?;
+        let reader = decode(path, || {
+            let reader = SerializedFileReader::new(file)?;
+            let mut sizes = reader.metadata().row_groups().iter().map(|group| group.num_rows());
+            let total = sizes.try_fold(0i64, |total, size| total.checked_add(size).filter(|_| size > 0));
+            if total != Some(reader.metadata().file_metadata().num_rows()) {
+                return Err(ParquetError::General("its counts of rows disagree".into()));
+            }
+            Ok(reader)
+        })?;
         let (notes, schema) = Self::describe(&reader).ok_or("not written by ferroclip").at(path)?;
         Ok(Self { path: path.into(), reader, notes, schema })
     }
@@ -196,7 +205,7 @@ impl Table {
     }
 
     fn group(&self, index: usize) -> Result<Vec<Row>> {
-        let read = || -> ParquetResult<Option<Vec<Row>>> {
+        decode(&self.path, || {
             let group = self.reader.get_row_group(index)?;
             let size = group.metadata().num_rows() as usize;
             let mut columns = Vec::new();
@@ -204,11 +213,17 @@ impl Table {
                 columns.push(read_strings(group.get_column_reader(column)?, size)?.into_iter());
             }
             let mut next_row = || Row::from_cells(std::array::from_fn(|column| columns[column].next()?));
-            Ok((0..size).map(|_| next_row()).collect())
-        };
-        let rows = read().map_err(cause).and_then(|rows| rows.ok_or("a row is incomplete".into()));
-        rows.map_err(|cause| Error::file(&self.path, format!("damaged: {cause}")))
+            let rows: Option<Vec<Row>> = (0..size).map(|_| next_row()).collect();
+            rows.ok_or_else(|| ParquetError::General("a row is incomplete".into()))
+        })
     }
+}
+
+/// Runs the `parquet` crate on a file that may be damaged, on some of which it panics.
+fn decode<T>(path: &Path, read: impl FnOnce() -> ParquetResult<T>) -> Result<T> {
+    let outcome = panics::contain(|| read().map_err(cause));
+    let outcome = outcome.unwrap_or_else(|| Err("it does not decode as Parquet".into()));
+    outcome.map_err(|cause| Error::file(path, format!("damaged: {cause}")))
 }
 
 fn read_strings(column: ColumnReader, rows: usize) -> ParquetResult<Vec<Option<String>>> {
@@ -219,4 +234,30 @@ fn read_strings(column: ColumnReader, rows: usize) -> ParquetResult<Vec<Option<S
     column.read_records(rows, Some(&mut present), None, &mut values)?;
     let mut values = values.iter().map(|value| value.as_utf8().map(String::from));
     present.iter().map(|&present| if present == 0 { None } else { values.next() }.transpose()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damage_to_any_byte_is_harmless_or_an_error_that_names_the_file() {
+        let whole = crate::testing::fixture("store-v1/metadata/metadata_00000000000.parquet");
+        let rows = Table::open(&whole).unwrap().len();
+        let (whole, file) = (std::fs::read(whole).unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let mut undecodable = 0;
+        for (at, flip) in (0..whole.len()).flat_map(|at| [0x01, 0x10, 0xff].map(|flip| (at, flip))) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= flip;
+            std::fs::write(&file, damaged).unwrap();
+            match Table::open(file.path()).and_then(|table| table.rows().collect::<Result<Vec<_>>>()) {
+                Ok(read) => assert_eq!(read.len(), rows, "byte {at} ^ {flip:#x}"),
+                Err(Error::File { path, cause }) if path == file.path() => {
+                    undecodable += usize::from(cause.contains("does not decode"));
+                }
+                Err(other) => panic!("byte {at} ^ {flip:#x}: {other}"),
+            }
+        }
+        assert!(undecodable > 0, "the parquet crate no longer panics, so `decode` need not contain it");
+    }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ferroclip::pipeline::{self, Image, Item};
+use ferroclip::unstable::pipeline::{self, Image, Item};
 use ferroclip::{Embedding, Result};
 use image::RgbImage;
 

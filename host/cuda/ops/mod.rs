@@ -1,31 +1,29 @@
 //! The launchers, as methods of [`Gpu`](super::Gpu). Each checks its shapes, picks a kernel and a grid,
 //! and holds the one `unsafe` that promises the kernel stays in bounds.
 
+mod attention;
 mod batch_norm;
+mod conv;
 mod elementwise;
+mod epilogue;
 mod gather;
 mod global_pool;
 mod layout;
+mod matmul;
+mod patches;
 mod pool;
+mod product;
 mod resize;
 mod rows;
 mod transpose;
 
+pub use attention::Attention;
 pub use batch_norm::BatchNorm;
+pub use conv::Convolution;
+pub use epilogue::Epilogue;
 pub use layout::Layout;
+pub use matmul::MatmulRung;
 pub use pool::{PoolRung, Pooling};
 pub(crate) use resize::{ImageBatch, Staging};
 pub use rows::{RowPlan, RowRung};
 pub use transpose::TransposeRung;
-mod attention;
-mod conv;
-mod epilogue;
-mod matmul;
-mod patches;
-mod product;
-
-pub use attention::Attention;
-pub use conv::Convolution;
-pub use epilogue::Epilogue;
-#[doc(hidden)]
-pub use matmul::MatmulRung;

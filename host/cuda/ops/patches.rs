@@ -5,8 +5,7 @@ use crate::{Error, Result};
 use gpu::divisor::Divisor;
 use gpu::patches::{Patches, project_patches};
 
-/// What the 48 KiB of shared memory that any GPU gives a block can hold.
-const MAX_PATCH_LEN: usize = 48 * 1024 / size_of::<f32>();
+const MAX_PATCH_LEN: usize = Grid::PORTABLE_SHARED_BYTES / size_of::<f32>();
 
 impl Gpu {
     /// Cuts images into patches of up to 12,288 values, and projects each. Pixels left over are unused.

@@ -9,8 +9,7 @@ use gpu::pool::{Axis, Pool, direct, unrolled};
 use gpu::vector::{full_len, len_for};
 
 const THREADS: u32 = 256;
-/// The f32 values that fit in the shared memory that any block may have.
-const MAX_PATCH: u64 = (48 << 10) / 4;
+const MAX_PATCH: u64 = (Grid::PORTABLE_SHARED_BYTES / size_of::<f32>()) as u64;
 
 /// A window that slides over images, and what is made of it. Pairs are `[down, across]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! PNG, WebP, GIF and BMP, through the `image` crate.
+//! PNG, WebP and BMP, through the `image` crate.
 
 use std::io::Cursor;
 
@@ -26,7 +26,7 @@ pub(super) fn open(bytes: &[u8], format: ImageFormat) -> Result<Decoder<'_>, Fau
 
     let colour = decoder.color_type();
     let unconverted = if colour == ColorType::Rgb8 { 0 } else { colour.bytes_per_pixel().into() };
-    let whole_frame = if matches!(format, ImageFormat::WebP | ImageFormat::Gif) { 4 } else { 0 };
+    let whole_frame = if format == ImageFormat::WebP { 4 } else { 0 };
     Ok(Decoder {
         stored: decoder.dimensions(),
         orientation: exif::orientation(exif.as_deref(), xmp.as_deref()),
@@ -103,8 +103,6 @@ impl From<ImageError> for Fault {
         match error {
             ImageError::IoError(error) => Self::in_memory(&error),
             ImageError::Unsupported(error) => Self::Unsupported(error.to_string()),
-            // The GIF decoder has an error of its own for this.
-            error if error.to_string().ends_with("Unexpected End of File") => Self::CutOff,
             error => Self::Broken(error.to_string()),
         }
     }

@@ -5,15 +5,14 @@
 
 mod common;
 mod exif;
+mod gif;
 mod jpeg;
 #[cfg(test)]
 mod tests;
 mod tiff;
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ::image::metadata::Orientation;
@@ -21,7 +20,7 @@ use ::image::{DynamicImage, ImageFormat};
 
 pub use ::image::RgbImage;
 
-use crate::{Error, Result};
+use crate::{Error, Result, panics};
 
 /// The most pixels that an image may have. A larger one is refused from its header.
 pub const MAX_PIXELS: u64 = 268_435_456;
@@ -110,6 +109,7 @@ pub(crate) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Fault> {
         let decoder = contain_panic(|| match format(bytes)? {
+            ImageFormat::Gif => gif::open(bytes),
             ImageFormat::Jpeg => jpeg::open(bytes),
             ImageFormat::Tiff => tiff::open(bytes),
             format => common::open(bytes, format),
@@ -163,26 +163,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-thread_local! {
-    static DECODING: Cell<bool> = const { Cell::new(false) };
-}
-
 /// A bug in a format's decoder costs one file, not the whole job.
 fn contain_panic<T>(decode: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    DECODING.set(true);
-    let outcome = catch_unwind(AssertUnwindSafe(decode));
-    DECODING.set(false);
-    outcome.unwrap_or_else(|_| Err(Fault::Broken("its decoder gave up".into())))
-}
-
-/// Keeps a decoder's panic off standard error, since it becomes its file's error. It changes the
-/// panic hook, so it is for a program to call.
-#[doc(hidden)]
-pub fn silence_decoder_panics() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !DECODING.get() {
-            report(panic);
-        }
-    }));
+    panics::contain(decode).unwrap_or_else(|| Err(Fault::Broken("its decoder gave up".into())))
 }
