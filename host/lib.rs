@@ -43,7 +43,7 @@ pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
 pub mod unstable {
     /// The operations that a model is made of. [`Gpu`](crate::cuda::Gpu) has them too.
     pub mod backend {
-        pub use crate::backend::{Backend, Linear, Norm, Sequences};
+        pub use crate::backend::{Backend, Linear, NO_ROW, Norm, Sequences};
         pub use crate::cpu::Cpu;
     }
 
