@@ -86,7 +86,7 @@ impl Model {
         let weights = Weights::find(&checkpoint, &config, &preprocessing)?;
         Tokenizer::prefetch(&repository);
 
-        let (images, texts) = batch_size.map_or(processor.default_batch_sizes(), |size| (size, size));
+        let (images, texts) = processor.batch_sizes(batch_size);
         let runner =
             Runner::new((processor.tower(weights.image), images), (processor.tower(weights.text), texts));
         Ok(Self {

@@ -93,11 +93,14 @@ impl Processor {
         }
     }
 
-    /// For images and for texts: enough to keep the device busy. More would only take memory.
-    pub fn default_batch_sizes(&self) -> (usize, usize) {
-        match self {
-            Self::Cpu { .. } => (16, 64),
-            Self::Gpu { .. } => (256, 1024),
+    /// For images and for texts: the size that was `asked` for, or enough to keep the device busy.
+    pub fn batch_sizes(&self, asked: Option<usize>) -> (usize, usize) {
+        match (self, asked) {
+            (Self::Cpu { .. }, None) => (16, 64),
+            // A GPU refuses memory that it lacks, but Linux grants it and later kills the process.
+            (Self::Cpu { .. }, Some(size)) => (size.min(256), size.min(1024)),
+            (Self::Gpu { .. }, None) => (256, 1024),
+            (Self::Gpu { .. }, Some(size)) => (size, size),
         }
     }
 
@@ -131,6 +134,12 @@ impl fmt::Display for Processor {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_batch_on_the_cpu_has_a_limit() {
+        let sizes = |asked| Processor::Cpu { fallback_reason: None }.batch_sizes(Some(asked));
+        assert_eq!([3, usize::MAX].map(sizes), [(3, 3), (256, 1024)]);
+    }
 
     #[test]
     fn devices_parse_as_they_print() {
