@@ -1,6 +1,7 @@
-"""Draws the ladders from the table that `cargo bench` writes, or from a page that holds that table.
+"""Draws a chart from a benchmark's table, or from a page that holds it.
 
-python benches/chart.py target/criterion/kernels.md docs/ladders.svg
+python benches/chart.py docs/benchmarks.md docs/ladders.svg    # the table of `cargo bench`
+python benches/chart.py docs/speed.md docs/speed.svg           # the table of peers/race.py
 """
 
 import argparse
@@ -16,7 +17,8 @@ LADDERS = [
     "transpose f16",
     "max pool f16, NCHW",
 ]
-PEERS = {"cuBLAS"}
+RACES = ("Image tower", "One image")
+PEERS = {"cuBLAS", "torch.compile"}
 
 COLUMNS = 2
 LABEL_WIDTH, BAR_WIDTH, VALUE_WIDTH = 110, 220, 100
@@ -35,22 +37,28 @@ class Rung:
         return float(self.rate.split()[0])
 
 
-def read_ladders(table: str) -> dict[str, list[Rung]]:
-    ladders: dict[str, list[Rung]] = {name: [] for name in LADDERS}
+def read_panels(table: str) -> dict[str, list[Rung]]:
+    panels: dict[str, list[Rung]] = {name: [] for name in LADDERS}
+    races = []
     for line in table.splitlines():
         cells = [cell.strip() for cell in line.strip().strip("|").split("|")]
-        if len(cells) == 5 and cells[0] in ladders:
-            ladders[cells[0]].append(Rung(name=cells[1], rate=cells[3]))
-    return {name: rungs for name, rungs in ladders.items() if rungs}
+        if len(cells) == 5 and cells[0] in panels:
+            panels[cells[0]].append(Rung(name=cells[1], rate=cells[3]))
+        elif len(cells) == 5 and cells[0].startswith(RACES):
+            races.append(cells)
+    # By model, so that each one's two races stand side by side.
+    for name, ours, theirs, *_ in sorted(races, key=lambda cells: cells[0].rpartition(", ")[2]):
+        panels[name] = [Rung("ferroclip", f"{ours} ms"), Rung("torch.compile", f"{theirs} ms")]
+    return {name: rungs for name, rungs in panels.items() if rungs}
 
 
 def panel(title: str, rungs: list[Rung], x: int, y: int) -> list[str]:
-    """One ladder, with its longest bar at full width."""
+    """One ladder or race, with its longest bar at full width."""
     shapes = [f'<text x="{x}" y="{y + 15}" font-weight="bold">{escape(title)}</text>']
-    fastest = max(rung.value for rung in rungs)
+    longest = max(rung.value for rung in rungs)
     left = x + LABEL_WIDTH
     for line, rung in enumerate(rungs, start=1):
-        top, width = y + line * LINE, max(1, round(BAR_WIDTH * rung.value / fastest))
+        top, width = y + line * LINE, max(1, round(BAR_WIDTH * rung.value / longest))
         colour = THEIRS if rung.name in PEERS else OURS
         shapes += [
             f'<text x="{left - 6}" y="{top + 15}" text-anchor="end">{escape(rung.name)}</text>',
@@ -79,14 +87,14 @@ def chart(ladders: dict[str, list[Rung]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Draws the kernel ladders as an SVG chart.")
-    parser.add_argument("table", type=Path, help="a Markdown file with the table of `cargo bench`")
+    parser = argparse.ArgumentParser(description="Draws a benchmark's results as an SVG chart.")
+    parser.add_argument("table", type=Path, help="a Markdown file with its table")
     parser.add_argument("svg", type=Path, help="the chart to write")
     arguments = parser.parse_args()
     try:
-        ladders = read_ladders(arguments.table.read_text(encoding="utf-8"))
+        ladders = read_panels(arguments.table.read_text(encoding="utf-8"))
         if not ladders:
-            raise SystemExit(f"error: {arguments.table} has no ladder; those need a GPU")
+            raise SystemExit(f"error: {arguments.table} has nothing to draw, which needs a run on a GPU")
         arguments.svg.write_text(chart(ladders), encoding="utf-8")
     except OSError as error:
         raise SystemExit(f"error: {error}") from None

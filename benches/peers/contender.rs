@@ -1,13 +1,14 @@
 //! ferroclip's side of `benches/peers/race.py`.
 //!
 //! Each line of standard input is JSON: a job to set up, or `{"time": N}` to run the last job `N`
-//! times. Each gets one line back: the seconds that one run took, by CUDA events.
+//! times. Each gets one line back: the seconds that one run took, by CUDA events on a GPU.
 
 use std::io::BufRead;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, Layout, Pooling, Tensor, f16};
-use ferroclip::{Activation, Model, Result};
+use ferroclip::{Activation, Device, Model, Options, Result};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -15,6 +16,7 @@ use serde::Deserialize;
 enum Request {
     Time(u32),
     Images { model: PathBuf, kernels: String, batch: usize },
+    CpuImages { model: PathBuf, batch: usize },
     Texts { model: PathBuf, batch: usize, lengths: [usize; 2] },
     Matmul { size: [usize; 3], gelu: bool },
     Attention { batch: usize, heads: usize, tokens: usize, head_size: usize },
@@ -38,43 +40,66 @@ enum Operation {
 type Job<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 fn main() -> Result<()> {
-    let gpu = Gpu::open(0)?;
     let mut requests = std::io::stdin()
         .lock()
         .lines()
         .map(|line| serde_json::from_str(&line.expect("a line of text")).expect("a request"))
         .peekable();
+    let mut opened = None;
     while let Some(request) = requests.next() {
-        with_job(&gpu, request, &mut |job| {
+        let mut serve = |gpu: Option<&Gpu>, job: Job| {
             let mut repeats = 2;
             loop {
-                // One run ahead of the clock keeps the host's launch delay out of the time.
-                job()?;
-                let time = gpu.time(|| (0..repeats).try_for_each(|_| job()))?;
-                println!("{}", time.as_secs_f64() / f64::from(repeats));
+                println!("{}", seconds(gpu, job, repeats)?);
                 match requests.next_if(|request| matches!(request, Request::Time(_))) {
                     Some(Request::Time(count)) => repeats = count,
                     _ => return Ok(()),
                 }
             }
-        })?;
+        };
+        if let Request::CpuImages { model, batch } = request {
+            let mut options = Options::default();
+            (options.device, options.batch_size) = (Device::Cpu, Some(batch));
+            with_image_job(Model::load_with(model, &options)?, batch, &mut |job| serve(None, job))?;
+        } else {
+            let gpu = opened.take().map_or_else(|| Gpu::open(0), Ok)?;
+            with_job(&gpu, request, &mut |job| serve(Some(&gpu), job))?;
+            opened = Some(gpu);
+        }
     }
     Ok(())
 }
 
-/// Sets a job up, and lends it to `serve`.
+fn seconds(gpu: Option<&Gpu>, job: Job, repeats: u32) -> Result<f64> {
+    // One run ahead of the clock keeps the host's launch delay out of the time.
+    job()?;
+    let mut runs = || (0..repeats).try_for_each(|_| job());
+    let start = Instant::now();
+    let time = match gpu {
+        Some(gpu) => gpu.time(runs)?,
+        None => runs().map(|()| start.elapsed())?,
+    };
+    Ok(time.as_secs_f64() / f64::from(repeats))
+}
+
+fn with_image_job(mut model: Model, batch: usize, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
+    let (width, height) = model.image_size();
+    let mut pixels = vec![0; batch * width as usize * height as usize * 3];
+    fastrand::fill(&mut pixels);
+    let pass = model.stage_pixels(&pixels)?;
+    serve(&mut || pass.enqueue(true))
+}
+
+/// Sets a job for the GPU up, and lends it to `serve`.
 fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
     let random = |shape: &[usize]| normal::<f16>(gpu, shape, 1.0);
     match request {
-        Request::Time(_) => panic!("there is no job to time"),
-        Request::Images { model, kernels, batch } => {
-            let mut model = Model::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?;
-            let (width, height) = model.image_size();
-            let mut pixels = vec![0; batch * width as usize * height as usize * 3];
-            fastrand::fill(&mut pixels);
-            let pass = model.stage_pixels(&pixels)?;
-            serve(&mut || pass.enqueue(true))
-        }
+        Request::Time(_) | Request::CpuImages { .. } => panic!("that is no job for the GPU"),
+        Request::Images { model, kernels, batch } => with_image_job(
+            Model::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?,
+            batch,
+            serve,
+        ),
         Request::Texts { model, batch, lengths: [shortest, longest] } => {
             let mut model = Model::load_on(model, gpu.clone(), Some(batch))?;
             let id = |_| fastrand::u32(..model.vocabulary() as u32);

@@ -3,6 +3,7 @@
 
 import json
 import sys
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -51,16 +52,22 @@ def tower(features: Callable[[torch.Tensor], Any], inputs: torch.Tensor, attenti
         return graphed(lambda: compiled(inputs))
 
 
-def load(folder: str) -> Any:
+def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) -> Any:
     from transformers import AutoModel  # Slow to import, and most jobs do without.
 
-    return AutoModel.from_pretrained(folder, dtype=torch.float16, attn_implementation="sdpa").cuda().eval()
+    return AutoModel.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device).eval()
 
 
 def images(model: str, batch: int, attention: str | None = None) -> Job:
     network = load(model)
     side = network.config.vision_config.image_size
     return tower(network.get_image_features, normal(batch, 3, side, side), attention)
+
+
+def cpu_images(model: str, batch: int) -> Job:
+    network = load(model, "cpu", torch.float32)
+    side = network.config.vision_config.image_size
+    return tower(network.get_image_features, torch.randn(batch, 3, side, side), None)
 
 
 def texts(model: str, batch: int, attention: str) -> Job:
@@ -99,6 +106,9 @@ def copy(traffic: int) -> Job:
 
 
 def seconds(job: Job, repeats: int) -> float:
+    if not torch.cuda.is_initialized():
+        job()
+        return timeit.timeit(job, number=repeats) / repeats
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     job()
     start.record()
@@ -110,7 +120,7 @@ def seconds(job: Job, repeats: int) -> float:
 
 
 def main() -> None:
-    jobs: list[Callable[..., Job]] = [images, texts, matmul, attention, conv, copy]
+    jobs: list[Callable[..., Job]] = [images, cpu_images, texts, matmul, attention, conv, copy]
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     for line in sys.stdin:

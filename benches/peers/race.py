@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from rows import ENCODER_SHAPES, Row, table
+from rows import ENCODER_SHAPES, Row, cpu_table, table
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -27,7 +27,8 @@ TURN_SECONDS = 0.05
 FIRST_EMBEDDING = """
 import sys, torch, transformers, PIL.Image
 model = transformers.AutoModel.from_pretrained(sys.argv[1], dtype=torch.float16).cuda()
-pixels = transformers.AutoImageProcessor.from_pretrained(sys.argv[1])(PIL.Image.open(sys.argv[2]), return_tensors="pt")
+processor = transformers.AutoImageProcessor.from_pretrained(sys.argv[1])
+pixels = processor(PIL.Image.open(sys.argv[2]), return_tensors="pt")
 with torch.no_grad():
     print(model.get_image_features(pixels.pixel_values.cuda().half()).pooler_output.tolist())
 """
@@ -63,7 +64,9 @@ def peer(request: dict[str, Any] | None = None) -> Side:
     return side
 
 
-def race(name: str, ours: Callable[[], float], peers: list[Callable[[], float]], rounds: int = ROUNDS) -> float:
+def race(
+    name: str, ours: Callable[[], float], peers: list[Callable[[], float]], rounds: int = ROUNDS
+) -> float:
     """Prints a row of the table, against the quickest of `peers`, and returns its ratio."""
     timers = [ours, *peers]
     times: list[list[float]] = [[] for _ in timers]
@@ -72,7 +75,9 @@ def race(name: str, ours: Callable[[], float], peers: list[Callable[[], float]],
         side = (turn + turn // len(timers)) % len(timers)
         times[side].append(timers[side]())
     best = min(times[1:], key=statistics.median)
-    low, ratio, high = statistics.quantiles([theirs / own for own, theirs in zip(times[0], best, strict=True)])
+    low, ratio, high = statistics.quantiles(
+        [theirs / own for own, theirs in zip(times[0], best, strict=True)]
+    )
     own_ms, peer_ms = (1e3 * statistics.median(side) for side in (times[0], best))
     print(f"| {name} | {own_ms:.4g} | {peer_ms:.4g} | {ratio:.2f} | {low:.2f} to {high:.2f} |", flush=True)
     return ratio
@@ -91,7 +96,7 @@ def race_rows(rows: list[Row], contender: Path) -> None:
     # Compiling takes far longer than racing, so each model is set up at once, in a process of its own.
     with ThreadPoolExecutor(max_workers=32) as pool:
         prepared = [[pool.submit(peer, job) for job in row.peers if row.is_model] for row in rows]
-        ours, shared = Side(contender), peer({"copy": {"traffic": 1024}})
+        ours, shared = Side(contender), peer()
     ratios = {}
     for row, futures in zip(rows, prepared, strict=True):
         sides = [future.result() for future in futures] or [shared]
@@ -107,10 +112,15 @@ def race_rows(rows: list[Row], contender: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", type=Path)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--programs", type=Path, help="a folder with `ferroclip` and `contender` already built")
+    parser.add_argument(
+        "--programs", type=Path, help="a folder with `ferroclip` and `contender` already built"
+    )
+    parser.add_argument("--cpu", action="store_true", help="race the CPU back end against PyTorch in f32")
     arguments = parser.parse_intermixed_args()
 
     def wanted(name: str) -> bool:
@@ -119,18 +129,22 @@ def main() -> None:
     if arguments.programs:
         program, contender = arguments.programs / "ferroclip", arguments.programs / "contender"
     else:
-        subprocess.run(["cargo", "build", "--release", "--bins", "--example", "contender"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["cargo", "build", "--release", "--bins", "--example", "contender"], cwd=ROOT, check=True
+        )
         program, contender = ROOT / "target/release/ferroclip", ROOT / "target/release/examples/contender"
-    rows = [row for row in table(arguments.models) if wanted(row.name)]
+    rows = [row for row in (cpu_table if arguments.cpu else table)(arguments.models) if wanted(row.name)]
     default_model = arguments.models / "siglip-b16"
-    needed = {Path(job["model"]) for row in rows if row.is_model for job in row.ours.values()} | {default_model}
+    needed = {Path(job["model"]) for row in rows if row.is_model for job in row.ours.values()} | {
+        default_model
+    }
     writer = [sys.executable, str(ROOT / "scripts/seeded.py"), str(arguments.models)]
     with ThreadPoolExecutor() as pool:
         list(pool.map(subprocess.check_call, [[*writer, path.name] for path in needed if not path.exists()]))
 
     print("| Work | ferroclip, ms | Peer, ms | Ratio | Quartiles |\n| --- | --- | --- | --- | --- |")
     race_rows(rows, contender)
-    if wanted(name := "Process start to first embedding, SigLIP B/16"):
+    if not arguments.cpu and wanted(name := "Process start to first embedding, SigLIP B/16"):
         photo = ROOT / "tests/fixtures/inputs/images/plain.jpg"
         ours = wall_clock(program, "embed", photo, "--model", default_model, "--device", "cuda")
         race(name, ours, [wall_clock(sys.executable, "-c", FIRST_EMBEDDING, default_model, photo)], rounds=3)

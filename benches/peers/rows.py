@@ -9,7 +9,8 @@ from typing import Any
 Job = dict[str, dict[str, Any]]
 TOWERS = {"CLIP B/32": "clip-b32", "SigLIP B/16": "siglip-b16", "CLIP L/14": "clip-l14"}
 ENCODER_SHAPES = {
-    f"Matmul + bias, 50176x{n}x{k}": [50176, n, k] for n, k in [(2304, 768), (768, 768), (3072, 768), (768, 3072)]
+    f"Matmul + bias, 50176x{n}x{k}": [50176, n, k]
+    for n, k in [(2304, 768), (768, 768), (3072, 768), (768, 3072)]
 }
 
 
@@ -40,7 +41,7 @@ def texts(name: str, model: Path, shortest: int, longest: int) -> Row:
     return Row(name, {"texts": job}, compiled("texts", model, 1024))
 
 
-def kernel(name: str, kind: str, **arguments: Any) -> Row:
+def same_job(name: str, kind: str, **arguments: Any) -> Row:
     return Row(name, {kind: arguments}, [{kind: arguments}])
 
 
@@ -67,6 +68,14 @@ def memory_bound() -> Iterator[Row]:
             yield Row(f"Against a copy: {name}, f{8 * size}", ours, [copy])
 
 
+def cpu_table(models: Path) -> list[Row]:
+    model = str(models / "siglip-b16")
+    return [
+        same_job(f"CPU, SigLIP B/16, batch {batch}", "cpu_images", model=model, batch=batch)
+        for batch in (1, 16)
+    ]
+
+
 def table(models: Path) -> list[Row]:
     clip, siglip = models / "clip-b32", models / "siglip-b16"
     return [
@@ -81,14 +90,27 @@ def table(models: Path) -> list[Row]:
         images("Against eager: CLIP L/14 at 336 px, batch 33", models / "clip-l14-336", 33, eager=True),
         images("Against eager: CLIP H/14, batch 65", models / "clip-h14", 65, eager=True),
         images("Against eager: SigLIP so400m, batch 31", models / "siglip-so400m", 31, eager=True),
-        *(kernel(name, "matmul", size=size, gelu=False) for name, size in ENCODER_SHAPES.items()),
-        kernel("Matmul + bias + GELU, 50176x3072x768", "matmul", size=[50176, 3072, 768], gelu=True),
+        *(same_job(name, "matmul", size=size, gelu=False) for name, size in ENCODER_SHAPES.items()),
+        same_job("Matmul + bias + GELU, 50176x3072x768", "matmul", size=[50176, 3072, 768], gelu=True),
         *(
-            kernel(f"Attention, {tokens} tokens", "attention", batch=batch, heads=heads, tokens=tokens, head_size=64)
+            same_job(
+                f"Attention, {tokens} tokens",
+                "attention",
+                batch=batch,
+                heads=heads,
+                tokens=tokens,
+                head_size=64,
+            )
             for batch, heads, tokens in [(256, 12, 50), (256, 12, 196), (128, 16, 257)]
         ),
         *(
-            kernel(f"3x3 convolution, {channels} channels at {side}x{side}", "conv", batch=256, side=side, channels=channels)
+            same_job(
+                f"3x3 convolution, {channels} channels at {side}x{side}",
+                "conv",
+                batch=256,
+                side=side,
+                channels=channels,
+            )
             for side, channels in [(56, 64), (14, 256)]
         ),
         *memory_bound(),
