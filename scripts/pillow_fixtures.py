@@ -96,7 +96,7 @@ def kinds(photo: Image.Image) -> Iterator[tuple[str, bytes]]:
     yield "jpeg.tiff", encode(photo, "TIFF", compression="jpeg")
     yield "big-palette.tiff", encode(palette, "TIFF", big_tiff=True)
 
-    for name, options in {
+    for name, arguments in {
         "ycck.jpg": "-colorspace cmyk -sampling-factor 2x2",
         "interlaced-16-bit.png": "-blur 1x1 -define png:bit-depth=16 -interlace PNG",
         "555.bmp": "-define bmp:subtype=RGB555",
@@ -108,7 +108,7 @@ def kinds(photo: Image.Image) -> Iterator[tuple[str, bytes]]:
         "palette-4-bit.tiff": "-colors 16 -type palette",
         "premultiplied.tiff": "-alpha set -channel A -evaluate set 60% -define tiff:alpha=associated",
     }.items():
-        command = ["convert", "png:-", *options.split(), f"{Path(name).suffix[1:]}:-"]
+        command = ["convert", "png:-", *arguments.split(), f"{Path(name).suffix[1:]}:-"]
         yield name, subprocess.run(command, input=png, capture_output=True, check=True).stdout
 
 
