@@ -49,11 +49,17 @@ impl<const OCTETS: usize> Tokens<OCTETS> {
         while packet < count * OCTETS as u32 {
             let (token, octet) = (packet / OCTETS as u32, packet % OCTETS as u32);
             let valid = (first + token < head.tokens) & (8 * octet < head_size);
-            let index = if valid { (first + token) * head.pitch + 8 * octet } else { 0 };
-            arch::copy_async(self.at(token, octet), from.at(index), valid);
+            arch::copy_async(self.at(token, octet), from.at((first + token) * head.pitch + 8 * octet), valid);
             packet += block_size();
         }
     }
+}
+
+/// Starts copying a step's keys from token `first`, and behind them its values.
+#[inline(always)]
+fn fill_buffer<const OCTETS: usize>(buffer: Tokens<OCTETS>, head: &Head<Half>, head_size: u32, first: u32) {
+    buffer.fill(head.keys, head, head_size, first, FULL_STEP);
+    buffer.skip(FULL_STEP).fill(head.values, head, head_size, first, FULL_STEP);
 }
 
 /// A warp's 16 queries and all that it has summed for them.
@@ -102,21 +108,21 @@ fn attention<const OCTETS: usize>(p: &Attention<Half>) {
     if head.first_query >= head.tokens {
         return;
     }
-    // A buffer is a step's keys, then its values.
     let buffer = |step: u32| Tokens::<OCTETS>(Shared::dynamic()).skip(step % 2 * 2 * FULL_STEP);
-    let first_query = head.first_query + warp() * WARP_QUERIES;
+    // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
+    let warp = arch::shuffle(warp(), 0);
+    let first_query = head.first_query + warp * WARP_QUERIES;
     let block_keys = p.visible(head.first_query + p.queries - 1, head.tokens);
     let warp_keys =
         if first_query < head.tokens { p.visible(first_query + WARP_QUERIES - 1, head.tokens) } else { 0 };
 
     // The queries borrow the second buffer on their way to registers.
     buffer(1).fill(head.queries, &head, p.head_size, head.first_query, p.queries);
-    buffer(0).fill(head.keys, &head, p.head_size, 0, FULL_STEP);
-    buffer(0).skip(FULL_STEP).fill(head.values, &head, p.head_size, 0, FULL_STEP);
+    fill_buffer(buffer(0), &head, p.head_size, 0);
     arch::commit_copies();
     arch::wait_copies::<0>();
     arch::sync_block();
-    let own = buffer(1).skip(warp() * WARP_QUERIES);
+    let own = buffer(1).skip(warp * WARP_QUERIES);
     let mut state = Warp { queries: Registers::splat([0; 4]), running: Running::new(first_query) };
     unroll!(for depth in 0..OCTETS as u32 / 2 {
         state.queries[depth] = arch::load_matrices(own.at(lane() % 16, 2 * depth + lane() / 16));
@@ -126,8 +132,7 @@ fn attention<const OCTETS: usize>(p: &Attention<Half>) {
     for step in 0..(block_keys + FULL_STEP - 1) / FULL_STEP {
         let (first, next) = (step * FULL_STEP, (step + 1) * FULL_STEP);
         if next < block_keys {
-            buffer(step + 1).fill(head.keys, &head, p.head_size, next, FULL_STEP);
-            buffer(step + 1).skip(FULL_STEP).fill(head.values, &head, p.head_size, next, FULL_STEP);
+            fill_buffer(buffer(step + 1), &head, p.head_size, next);
         }
         arch::commit_copies();
         if takes_full_step(warp_keys.saturating_sub(first)) {
