@@ -22,7 +22,6 @@ from rows import ENCODER_SHAPES, Row, cpu_table, table
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-ROUNDS = 9
 TURN_SECONDS = 0.05
 FIRST_EMBEDDING = """
 import sys, torch, transformers, PIL.Image
@@ -64,9 +63,7 @@ def peer(request: dict[str, Any] | None = None) -> Side:
     return side
 
 
-def race(
-    name: str, ours: Callable[[], float], peers: list[Callable[[], float]], rounds: int = ROUNDS
-) -> float:
+def race(name: str, ours: Callable[[], float], peers: list[Callable[[], float]], rounds: int) -> float:
     """Prints a row of the table, against the quickest of `peers`, and returns its ratio."""
     timers = [ours, *peers]
     times: list[list[float]] = [[] for _ in timers]
@@ -92,7 +89,7 @@ def wall_clock(*command: str | Path) -> Callable[[], float]:
     return timer
 
 
-def race_rows(rows: list[Row], contender: Path) -> None:
+def race_rows(rows: list[Row], contender: Path, rounds: int) -> None:
     # Compiling takes far longer than racing, so each model is set up at once, in a process of its own.
     with ThreadPoolExecutor(max_workers=32) as pool:
         prepared = [[pool.submit(peer, job) for job in row.peers if row.is_model] for row in rows]
@@ -103,7 +100,7 @@ def race_rows(rows: list[Row], contender: Path) -> None:
         if not row.is_model:
             shared.ask(row.peers[0])
         ours.ask(row.ours)
-        ratios[row.name] = race(row.name, ours.timer(), [side.timer() for side in sides])
+        ratios[row.name] = race(row.name, ours.timer(), [side.timer() for side in sides], rounds)
     if all(name in ratios for name in ENCODER_SHAPES):
         mean = statistics.geometric_mean(ratios[name] for name in ENCODER_SHAPES)
         print(f"| Matmul + bias, geometric mean of those four | | | {mean:.2f} | |")
@@ -121,6 +118,7 @@ def main() -> None:
         "--programs", type=Path, help="a folder with `ferroclip` and `contender` already built"
     )
     parser.add_argument("--cpu", action="store_true", help="race the CPU back end against PyTorch in f32")
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each side (default %(default)s)")
     arguments = parser.parse_intermixed_args()
 
     def wanted(name: str) -> bool:
@@ -143,7 +141,7 @@ def main() -> None:
         list(pool.map(subprocess.check_call, [[*writer, path.name] for path in needed if not path.exists()]))
 
     print("| Work | ferroclip, ms | Peer, ms | Ratio | Quartiles |\n| --- | --- | --- | --- | --- |")
-    race_rows(rows, contender)
+    race_rows(rows, contender, arguments.rounds)
     if not arguments.cpu and wanted(name := "Process start to first embedding, SigLIP B/16"):
         photo = ROOT / "tests/fixtures/inputs/images/plain.jpg"
         ours = wall_clock(program, "embed", photo, "--model", default_model, "--device", "cuda")
