@@ -1,6 +1,9 @@
 //! JPEG, straight from `zune-jpeg`: the `image` crate would copy the file, parse its header three
 //! times and paint the missing part of a cut-off file grey.
 
+use std::borrow::Cow;
+
+use image::metadata::Orientation;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::ZCursor;
@@ -24,10 +27,45 @@ pub(super) fn open(bytes: &[u8]) -> Result<Decoder<'_>, Fault> {
     let coefficients = size_of::<i16>() * usize::from(info.components);
     Ok(Decoder {
         stored: (info.width.into(), info.height.into()),
-        orientation: exif::orientation(jpeg.exif().map(Vec::as_slice), jpeg.xmp().map(Vec::as_slice)),
+        orientation: orientation(bytes),
         scratch: if jpeg.buffers_all_coefficients() == Some(true) { coefficients } else { 0 },
         read: Box::new(move |out| Ok(jpeg.decode_into(out)?)),
     })
+}
+
+/// How to turn a JPEG upright. As in Pillow, its EXIF segments are one block, and its last XMP packet counts.
+pub(super) fn orientation(file: &[u8]) -> Orientation {
+    let (mut exif, mut xmp) = (None::<Cow<[u8]>>, None);
+    for Segment { body, .. } in header(file).filter(|segment| segment.marker == APP1) {
+        match (body.strip_prefix(b"Exif\0\0"), &mut exif) {
+            (Some(more), Some(exif)) => exif.to_mut().extend_from_slice(more),
+            (Some(first), None) => exif = Some(first.into()),
+            (None, _) => xmp = body.strip_prefix(b"http://ns.adobe.com/xap/1.0/\0").or(xmp),
+        }
+    }
+    exif::orientation(exif.as_deref(), xmp)
+}
+
+const START_OF_SCAN: u8 = 0xda;
+const APP1: u8 = 0xe1;
+
+struct Segment<'a> {
+    marker: u8,
+    body: &'a [u8],
+}
+
+/// The segments that come before the first scan. Stray bytes between them are passed over.
+fn header(file: &[u8]) -> impl Iterator<Item = Segment<'_>> {
+    let mut rest = file;
+    let next = move || {
+        // Padding, restart markers and those that open and close an image have no length.
+        let at = rest.windows(2).position(|pair| matches!(pair, [0xff, 0xc0..=0xcf | 0xda..=0xfe]))?;
+        let (&[_, marker, high, low], after) = rest[at..].split_first_chunk()?;
+        let body;
+        (body, rest) = after.split_at_checked(u16::from_be_bytes([high, low]).saturating_sub(2).into())?;
+        Some(Segment { marker, body })
+    };
+    std::iter::from_fn(next).take_while(|segment| segment.marker != START_OF_SCAN)
 }
 
 impl From<DecodeErrors> for Fault {

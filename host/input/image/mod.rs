@@ -83,6 +83,11 @@ pub(crate) fn read(mut file: &File, length: u64) -> Result<Vec<u8>, Fault> {
     Ok(bytes)
 }
 
+/// Whether a file that starts with these bytes is in a format that we read. 512 of them are enough.
+pub(crate) fn is_image(start: &[u8]) -> bool {
+    format(start).is_ok()
+}
+
 fn format(bytes: &[u8]) -> Result<ImageFormat, Fault> {
     use ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
     match (bytes, ::image::guess_format(bytes)) {
