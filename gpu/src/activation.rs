@@ -42,7 +42,7 @@ impl Activation {
         Self::Swish,
     ];
 
-    /// For the three that are a case of [`gated`], its coefficients.
+    /// The coefficients of [`gated`], for the three activations that are a case of it.
     #[inline(always)]
     pub(crate) fn gate(self) -> (f32, f32) {
         let tanh_form = self == Self::GeluTanh;

@@ -20,7 +20,7 @@ pub const DEPTH: u32 = 4;
 pub struct BatchNorm<T> {
     /// `[rows, channels, plane]`
     pub x: Global<T>,
-    /// Of `x`.
+    /// Rows in `x`.
     pub rows: u32,
     /// `channels * plane`
     pub width: Divisor,

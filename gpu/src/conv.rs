@@ -26,11 +26,11 @@ pub struct Axis {
     pub output: Divisor,
     /// Positions in the window.
     pub taps: Divisor,
-    /// From one window to the next.
+    /// Positions from one window to the next.
     pub stride: u32,
     /// Zeros before the input's first position.
     pub padding: u32,
-    /// From one tap to the next.
+    /// Positions from one tap to the next.
     pub dilation: u32,
     /// Elements from one input position to the next.
     pub pitch: u32,
@@ -50,17 +50,17 @@ impl Axis {
 pub struct Windows<T, const AXES: usize> {
     /// `[images, positions.., groups * channels]`
     pub input: Global<T>,
-    /// Innermost first. Those past the rank have one position and one tap.
+    /// The spatial axes, innermost first. Those past the rank have one position and one tap.
     pub axes: Registers<Axis, AXES>,
-    /// In each group.
+    /// Input channels in each group.
     pub channels: Divisor,
     /// Elements from one image to the next.
     pub image_pitch: u32,
-    /// Of the matrix: images times output positions.
+    /// Rows in the matrix: images times output positions.
     pub rows: u32,
-    /// Of the matrix: taps times channels.
+    /// Columns in the matrix: taps times channels.
     pub columns: u32,
-    /// See [`Operand::run`].
+    /// How many entries one load can take: see [`Operand::run`].
     pub run: u32,
 }
 
@@ -69,16 +69,16 @@ pub struct Windows<T, const AXES: usize> {
 /// A corner in the padding has a negative position. The arithmetic wraps, so such a position is a
 /// huge unsigned one, and a single comparison tests both ends of an axis.
 #[derive(Clone, Copy)]
-pub struct Place<const AXES: usize> {
+pub struct WindowOffset<const AXES: usize> {
     position: Registers<u32, AXES>,
-    /// In the input, or for a tap the distance in it.
+    /// A corner's index in the input, or the elements from a corner to a tap.
     pub index: u32,
 }
 
 impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
     type Element = T;
-    type Row = Place<AXES>;
-    type Column = (Place<AXES>, bool);
+    type Row = WindowOffset<AXES>;
+    type Column = (WindowOffset<AXES>, bool);
 
     #[inline(always)]
     fn data(&self) -> Global<T> {
@@ -86,8 +86,8 @@ impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
     }
 
     #[inline(always)]
-    fn row(&self, row: u32, group: u32) -> Place<AXES> {
-        let mut corner = Place { position: Registers::splat(0), index: group * self.channels.get() };
+    fn row(&self, row: u32, group: u32) -> WindowOffset<AXES> {
+        let mut corner = WindowOffset { position: Registers::splat(0), index: group * self.channels.get() };
         let mut rest = row.min(self.rows - 1);
         unroll!(for i in 0..AXES as u32 {
             let axis = &self.axes[i];
@@ -96,13 +96,13 @@ impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
             corner.index = corner.index.wrapping_add(corner.position[i].wrapping_mul(axis.pitch));
             rest = outer;
         });
-        Place { index: corner.index.wrapping_add(rest * self.image_pitch), ..corner }
+        WindowOffset { index: corner.index.wrapping_add(rest * self.image_pitch), ..corner }
     }
 
     #[inline(always)]
-    fn column(&self, column: u32) -> (Place<AXES>, bool) {
+    fn column(&self, column: u32) -> (WindowOffset<AXES>, bool) {
         let (mut rest, channel) = self.channels.div_rem(column);
-        let mut tap = Place { position: Registers::splat(0), index: channel };
+        let mut tap = WindowOffset { position: Registers::splat(0), index: channel };
         unroll!(for i in 0..AXES as u32 {
             let axis = &self.axes[i];
             let (outer, step) = axis.taps.div_rem(rest);
@@ -114,7 +114,11 @@ impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
     }
 
     #[inline(always)]
-    fn locate(&self, corner: &Place<AXES>, &(tap, mut inside): &(Place<AXES>, bool)) -> (u32, bool) {
+    fn locate(
+        &self,
+        corner: &WindowOffset<AXES>,
+        &(tap, mut inside): &(WindowOffset<AXES>, bool),
+    ) -> (u32, bool) {
         unroll!(for i in 0..AXES as u32 {
             inside &= corner.position[i].wrapping_add(tap.position[i]) < self.axes[i].input;
         });

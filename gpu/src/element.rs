@@ -5,8 +5,8 @@ use crate::registers::Registers;
 use crate::view::{Space, View};
 use glam::Vec4;
 
-/// Eight consecutive elements, widened to f32.
-pub type Octet = Registers<f32, 8>;
+/// Eight consecutive elements, widened to f32. In memory as f16 they are a [`Packet`].
+pub type Chunk = Registers<f32, 8>;
 
 /// An IEEE binary16 value.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,14 +29,14 @@ impl Packet {
 
     /// Rounds to f16.
     #[inline(always)]
-    pub fn narrow(values: Octet) -> Self {
+    pub fn narrow(values: Chunk) -> Self {
         let pair = |i: u32| arch::pack_halves(values[i], values[i + 1]);
         Self([pair(0), pair(2), pair(4), pair(6)])
     }
 
     /// Converts to f32.
     #[inline(always)]
-    pub fn widen(self) -> Octet {
+    pub fn widen(self) -> Chunk {
         let pair = |i: usize| arch::unpack_halves(self.0[i]);
         let ((a, b), (c, d), (e, f), (g, h)) = (pair(0), pair(1), pair(2), pair(3));
         Registers([a, b, c, d, e, f, g, h])
@@ -65,7 +65,7 @@ pub trait Element: Copy + 'static {
     /// The value that it stands for.
     fn to_f32(self) -> f32;
     /// Reads elements `index..index + 8`, with vector loads. `index` is a multiple of 8.
-    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet;
+    fn load_chunk(view: View<Self, impl Space>, index: u32) -> Chunk;
 }
 
 /// A type that kernels read and write.
@@ -78,7 +78,7 @@ pub trait Float: Element {
     /// Rounds to nearest.
     fn from_f32(value: f32) -> Self;
     /// Writes elements `index..index + 8`, with 128-bit stores. `index` is a multiple of 8.
-    fn store_octet(view: View<Self, impl Space>, index: u32, values: Octet);
+    fn store_chunk(view: View<Self, impl Space>, index: u32, values: Chunk);
 }
 
 impl Element for f32 {
@@ -88,7 +88,7 @@ impl Element for f32 {
     }
 
     #[inline(always)]
-    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+    fn load_chunk(view: View<Self, impl Space>, index: u32) -> Chunk {
         let (low, high): (Vec4, Vec4) = (view.load(index), view.at(4).load(index));
         Registers([low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w])
     }
@@ -104,7 +104,7 @@ impl Float for f32 {
     }
 
     #[inline(always)]
-    fn store_octet(view: View<Self, impl Space>, index: u32, v: Octet) {
+    fn store_chunk(view: View<Self, impl Space>, index: u32, v: Chunk) {
         view.store(index, Vec4::new(v[0], v[1], v[2], v[3]));
         view.at(4).store(index, Vec4::new(v[4], v[5], v[6], v[7]));
     }
@@ -117,7 +117,7 @@ impl Element for Half {
     }
 
     #[inline(always)]
-    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+    fn load_chunk(view: View<Self, impl Space>, index: u32) -> Chunk {
         view.load::<Packet>(index).widen()
     }
 }
@@ -132,7 +132,7 @@ impl Float for Half {
     }
 
     #[inline(always)]
-    fn store_octet(view: View<Self, impl Space>, index: u32, values: Octet) {
+    fn store_chunk(view: View<Self, impl Space>, index: u32, values: Chunk) {
         view.store(index, Packet::narrow(values));
     }
 }
@@ -144,7 +144,7 @@ impl Element for Pixel {
     }
 
     #[inline(always)]
-    fn load_octet(view: View<Self, impl Space>, index: u32) -> Octet {
+    fn load_chunk(view: View<Self, impl Space>, index: u32) -> Chunk {
         Self::halves(view.load(index)).widen()
     }
 }

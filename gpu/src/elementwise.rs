@@ -22,7 +22,7 @@ pub trait Operation<T> {
     /// vector's loads would wait for this one's.
     fn compute<const N: usize>(&self, index: u32) -> Vector<N>;
 
-    /// Whatever is left to do.
+    /// The part of the operation that may branch, done once every load is on its way.
     #[inline(always)]
     fn finish<const N: usize>(&self, _results: &mut Vector<N>) {}
 }
@@ -30,7 +30,7 @@ pub trait Operation<T> {
 /// An operation, and where its results go.
 #[repr(C)]
 pub struct Map<T, Op> {
-    /// Holds the inputs.
+    /// The operation, which holds its inputs.
     pub operation: Op,
     /// `[len]`
     pub out: Global<T>,
@@ -127,9 +127,9 @@ impl<T: Float> Operation<T> for ScaleBias<T> {
 pub struct AddSinusoids<T> {
     /// `[.., tokens, width]`
     pub x: Global<T>,
-    /// In each sequence.
+    /// Tokens in each sequence.
     pub tokens: Divisor,
-    /// Of each token.
+    /// Values in each token.
     pub width: Divisor,
     /// `-log2(10000) / width`
     pub decay: f32,

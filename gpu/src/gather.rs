@@ -14,12 +14,12 @@ pub struct Lookup<T> {
     pub table: Global<T>,
     /// An id from here on stands for a row of zeros.
     pub table_rows: u32,
-    /// One for each row of the output.
+    /// The table's row for each row of the output.
     pub ids: Global<u32>,
 }
 
 impl<T: Float> Lookup<T> {
-    /// No table.
+    /// Stands for a table that was left out.
     pub const NONE: Self = Self { table: Global::NONE, table_rows: 0, ids: Global::NONE };
 
     #[inline(always)]
@@ -36,15 +36,15 @@ impl<T: Float> Lookup<T> {
 /// `out[row] = tokens[row] + positions[row]`
 #[repr(C)]
 pub struct Gather<T> {
-    /// The first term.
+    /// Each row's token embedding.
     pub tokens: Lookup<T>,
-    /// The second, optional.
+    /// Each row's position embedding, optional.
     pub positions: Lookup<T>,
     /// `[rows, width]`
     pub out: Global<T>,
     /// The elements of the output.
     pub len: u32,
-    /// Of the output and both tables.
+    /// Elements in a row of the output, and of both tables.
     pub width: Divisor,
 }
 

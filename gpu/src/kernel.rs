@@ -31,7 +31,7 @@ pub struct Kernel<P> {
     pub name: &'static str,
     /// `_f32` or `_f16` for a generic kernel, otherwise empty.
     pub suffix: &'static str,
-    /// Where the entry is.
+    /// The PTX module that holds the entry.
     pub module: Module,
     /// The most threads that a block may have.
     pub threads: u32,

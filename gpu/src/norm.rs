@@ -47,7 +47,7 @@ fn layer_norm<T: Float, const N: usize>(p: &LayerNorm<T>, row: Row<T, impl Team,
 pub struct Centre<T> {
     /// `[rows, width]`
     pub x: Rows<T>,
-    /// Of the centred rows. The first part gets all of it.
+    /// Where the centred rows' sums of squares go. A row's first part gets all of its sum.
     pub squares: Squares,
 }
 

@@ -22,7 +22,7 @@ pub struct Patches<T> {
     pub out: Global<T>,
     /// The patches along an image's height.
     pub down: Divisor,
-    /// The patches along its width.
+    /// The patches along an image's width.
     pub across: Divisor,
     /// Elements from one image to the next.
     pub image_pitch: u32,
@@ -30,7 +30,7 @@ pub struct Patches<T> {
     pub row_pitch: u32,
     /// The rows of a patch.
     pub patch_height: u32,
-    /// The elements in each.
+    /// The elements in a row of a patch.
     pub patch_row: Divisor,
     /// The values that a patch is projected to.
     pub outputs: u32,

@@ -32,7 +32,7 @@ pub struct Rows<T> {
     pub data: Global<T>,
     /// How many rows there are.
     pub count: u32,
-    /// The elements in each.
+    /// Elements in a row.
     pub width: u32,
 }
 
@@ -52,9 +52,9 @@ macro_rules! with_row {
 
 /// One member's share of a row.
 pub struct Row<T, Members, const N: usize> {
-    /// Which row it is.
+    /// The row's number in the matrix.
     pub index: u32,
-    /// The elements in it.
+    /// Elements in the row.
     pub width: u32,
     data: Global<T>,
     held: Registers<Vector<N>, 8>,

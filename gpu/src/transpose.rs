@@ -16,7 +16,7 @@ use crate::view::{Global, Shared};
 
 /// The side of a block's tile.
 pub const TILE: u32 = 64;
-/// In each block.
+/// Threads in each block.
 pub const THREADS: u32 = 256;
 const PADDED: u32 = TILE + 1;
 /// The elements of a tile that fall to each thread.
@@ -28,9 +28,9 @@ const _: () = assert!(THREADS % TILE == 0 && SHARE % 8 == 0, "threads take whole
 pub struct Transpose<T> {
     /// `[matrices, rows, columns]`
     pub x: Global<T>,
-    /// Of each matrix of `x`.
+    /// Rows in each matrix of `x`.
     pub rows: u32,
-    /// Of each matrix of `x`.
+    /// Columns in each matrix of `x`.
     pub columns: u32,
     /// The tiles that cover the rows.
     pub tiles_down: Divisor,

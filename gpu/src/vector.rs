@@ -81,8 +81,8 @@ impl<const N: usize> Vector<N> {
             (1, _) => Self::splat(view.get(index).to_f32()),
             (4, 4) => four(view.load::<Vec4>(index).to_array()),
             (8, _) => {
-                let octet = T::load_octet(view, index);
-                Self::from_fn(|i| octet[i])
+                let chunk = T::load_chunk(view, index);
+                Self::from_fn(|i| chunk[i])
             }
             _ => unreachable!("no kernel reads less than 128 bits of a vector"),
         }
@@ -106,7 +106,7 @@ impl<const N: usize> Vector<N> {
             (2, 4) => view.store(index, join(at(0).to_bits(), at(1).to_bits())),
             (4, 2) => view.store(index, join(pack_halves(at(0), at(1)), pack_halves(at(2), at(3)))),
             (4, _) => view.store(index, Vec4::new(at(0), at(1), at(2), at(3))),
-            _ => T::store_octet(view, index, Vector::<8>::from_fn(at).0),
+            _ => T::store_chunk(view, index, Vector::<8>::from_fn(at).0),
         }
     }
 

@@ -34,7 +34,7 @@ pub struct SharedSpace(u32);
 
 /// A memory space.
 pub trait Space: Copy {
-    /// For the simulator's reports.
+    /// What the simulator's reports call this space.
     const NAME: &'static str;
     /// The same space, `bytes` further on.
     fn advance(self, bytes: u32) -> Self;
@@ -163,7 +163,7 @@ impl<T> Global<T> {
         Self { pointer: address as *mut T, len, space: GlobalSpace }
     }
 
-    /// Where it starts.
+    /// The device address of the first element.
     pub fn address(self) -> u64 {
         self.pointer as u64
     }

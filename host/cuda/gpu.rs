@@ -56,15 +56,15 @@ impl FromStr for KernelSet {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GpuInfo {
-    /// As the driver gives it.
+    /// The GPU's name, as the driver gives it.
     pub name: String,
-    /// Major and minor.
+    /// The compute capability, major and minor.
     pub compute_capability: (u32, u32),
     /// The newest CUDA version that the driver supports, major and minor.
     pub driver_version: (u32, u32),
     /// How many streaming multiprocessors it has.
     pub multiprocessors: u32,
-    /// In bytes.
+    /// The GPU's memory, in bytes.
     pub total_memory: usize,
 }
 

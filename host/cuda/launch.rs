@@ -11,9 +11,9 @@ use std::time::Duration;
 /// The size of a launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid {
-    /// With none, nothing is launched.
+    /// Blocks in the grid. With none, nothing is launched.
     pub blocks: u32,
-    /// In each block.
+    /// Threads in each block.
     pub threads: u32,
     /// Dynamic shared memory for each block.
     pub shared_bytes: u32,
@@ -26,7 +26,7 @@ pub struct Grid {
 pub struct Work {
     /// Floating-point operations of matrix products.
     pub flops: f64,
-    /// Each input read once and each output written once.
+    /// Bytes moved, if each input is read once and each output written once.
     pub bytes: f64,
     /// The problem's sizes, or zeros.
     pub shape: [usize; 3],
@@ -41,17 +41,17 @@ impl Grid {
         Self { blocks, threads, shared_bytes: 0, work: Work::default() }
     }
 
-    /// With this much dynamic shared memory.
+    /// The same grid with this much dynamic shared memory for each block.
     pub fn shared(self, shared_bytes: u32) -> Self {
         Self { shared_bytes, ..self }
     }
 
-    /// For a kernel that is bound by the memory it moves.
+    /// Notes, for profiles, the bytes that a memory-bound kernel moves.
     pub fn moving(self, bytes: usize) -> Self {
         self.doing(Work { bytes: bytes as f64, ..Work::default() })
     }
 
-    /// For a kernel that does this work.
+    /// Notes, for profiles, the work that the kernel does.
     pub fn doing(self, work: Work) -> Self {
         Self { work, ..self }
     }
@@ -62,9 +62,9 @@ impl Grid {
 pub struct Sample {
     /// The kernel's name.
     pub kernel: &'static str,
-    /// What it did.
+    /// What the launch got done.
     pub work: Work,
-    /// How long it took.
+    /// The time from the end of the launch before to the end of this one.
     pub time: Duration,
 }
 

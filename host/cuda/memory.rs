@@ -11,7 +11,7 @@ use std::ops::{Deref, DerefMut};
 const ALIGNMENT: usize = 256;
 
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum MemoryKind {
     Device,
     Pinned,
 }
@@ -20,15 +20,15 @@ pub(super) struct Allocation {
     pub gpu: Gpu,
     pub address: u64,
     layout: Layout,
-    place: Place,
+    kind: MemoryKind,
 }
 
 impl Allocation {
     /// `bytes` of zeros, which on the device are written by the GPU's queue.
-    pub fn zeroed(gpu: &Gpu, place: Place, bytes: usize) -> Result<Self> {
+    pub fn zeroed(gpu: &Gpu, kind: MemoryKind, bytes: usize) -> Result<Self> {
         // Even an empty tensor has an address, as a null one means an argument that was left out.
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| Error::OutOfMemory)?;
-        let own = |address| Self { gpu: gpu.clone(), address, layout, place };
+        let own = |address| Self { gpu: gpu.clone(), address, layout, kind };
         let Some(stream) = &gpu.stream else {
             // SAFETY: the size is not zero.
             let pointer = unsafe { alloc::alloc_zeroed(layout) };
@@ -37,14 +37,14 @@ impl Allocation {
         let stream = stream.enter()?;
         // SAFETY: the context is current, and only what was just allocated is written.
         unsafe {
-            match place {
-                Place::Device => {
+            match kind {
+                MemoryKind::Device => {
                     let mut address = 0;
                     check("allocating", sys::cuMemAlloc_v2(&mut address, layout.size()))?;
                     let allocation = own(address);
                     check("zeroing", sys::cuMemsetD8Async(address, 0, bytes, stream)).map(|()| allocation)
                 }
-                Place::Pinned => {
+                MemoryKind::Pinned => {
                     let mut pointer = std::ptr::null_mut();
                     check("pinning memory", sys::cuMemAllocHost_v2(&mut pointer, layout.size()))?;
                     pointer.cast::<u8>().write_bytes(0, bytes);
@@ -59,11 +59,11 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: the memory is ours, and the driver waits for the GPU's work before it frees any.
         unsafe {
-            match (&self.gpu.stream, self.place) {
+            match (&self.gpu.stream, self.kind) {
                 (None, _) => alloc::dealloc(self.address as *mut u8, self.layout),
                 (Some(stream), _) if stream.enter().is_err() => {}
-                (Some(_), Place::Device) => _ = sys::cuMemFree_v2(self.address),
-                (Some(_), Place::Pinned) => _ = sys::cuMemFreeHost(self.address as *mut _),
+                (Some(_), MemoryKind::Device) => _ = sys::cuMemFree_v2(self.address),
+                (Some(_), MemoryKind::Pinned) => _ = sys::cuMemFreeHost(self.address as *mut _),
             }
         }
     }
@@ -95,7 +95,7 @@ impl Gpu {
     /// `len` zeros in pinned memory.
     #[doc(hidden)]
     pub fn pinned(&self, len: usize) -> Result<Pinned> {
-        Ok(Pinned { allocation: Allocation::zeroed(self, Place::Pinned, len)?, len })
+        Ok(Pinned { allocation: Allocation::zeroed(self, MemoryKind::Pinned, len)?, len })
     }
 
     /// Queues a copy between any two of host, pinned and device memory.

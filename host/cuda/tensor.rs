@@ -1,7 +1,7 @@
 //! Typed, row-major tensors in a GPU's memory.
 
 use super::Gpu;
-use super::memory::{Allocation, Place};
+use super::memory::{Allocation, MemoryKind};
 use crate::{Error, Result};
 use gpu::element::{Half, Pixel};
 use gpu::view::Global;
@@ -86,7 +86,7 @@ impl Gpu {
     /// A tensor of zeros.
     pub fn zeros<T: Value>(&self, shape: &[usize]) -> Result<Tensor<T>> {
         let capacity = element_count(shape)?;
-        let allocation = Arc::new(Allocation::zeroed(self, Place::Device, capacity * size_of::<T>())?);
+        let allocation = Arc::new(Allocation::zeroed(self, MemoryKind::Device, capacity * size_of::<T>())?);
         Ok(Tensor { allocation, capacity, shape: shape.to_vec(), element: PhantomData })
     }
 

@@ -16,7 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fmt, ptr};
 
-/// Room for a panic's backtrace. Only the pages that are touched cost memory.
+/// A thread's stack, large enough for a panic's backtrace. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 256 << 10;
 
 /// What ended a launch.
@@ -94,7 +94,7 @@ struct Scheduler<'a> {
     state: &'a Block,
     body: &'a Body<'a>,
     stacks: &'a mut Vec<DefaultStack>,
-    /// Those that have started and not ended.
+    /// The threads that have started and not ended.
     threads: Vec<Option<Coroutine<(), Stop, ()>>>,
 }
 
@@ -189,7 +189,7 @@ struct Block {
     identity: Cell<Identity>,
     /// The running thread's way back to the scheduler.
     yielder: Cell<*const Yielder<(), Stop>>,
-    /// Of the running warp's instruction.
+    /// Each lane's operands for the running warp's instruction.
     operands: RefCell<[Operands; WARP as usize]>,
     shared: SharedMemory,
 }

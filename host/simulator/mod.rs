@@ -15,12 +15,12 @@ use gpu::kernel::Kernel;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-/// Each keeps up to 1,024 stacks, and an operating system allows only so many mappings.
+/// Each core keeps up to 1,024 stacks, and an operating system allows only so many mappings.
 const MAX_CORES: usize = 8;
 /// Fewer simulated threads than this do not repay starting a real one.
 const THREADS_A_CORE: usize = 1024;
 
-/// Like a GPU, they run one launch at a time.
+/// One for each core. Like a GPU's, they run one launch at a time.
 static MULTIPROCESSORS: LazyLock<Mutex<Vec<Multiprocessor>>> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_CORES));
     Mutex::new((0..cores).map(|_| Multiprocessor::default()).collect())

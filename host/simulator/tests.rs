@@ -98,7 +98,7 @@ fn an_access_out_of_bounds_names_its_block_and_thread() {
     assert_fault(two_warps().shared(252), &["thread 63: out-of-bounds shared"], |_| {
         Shared::<f32>::dynamic().set(thread_index(), 0.0);
     });
-    assert_fault(two_warps(), &["misaligned global"], |p| _ = Half::load_octet(p.counting, 4));
+    assert_fault(two_warps(), &["misaligned global"], |p| _ = Half::load_chunk(p.counting, 4));
     assert_fault(two_warps(), &["static shared memory"], |_| _ = shared![f32; 12289]);
 }
 

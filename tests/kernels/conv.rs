@@ -12,7 +12,7 @@ pub fn cases() -> Vec<Case> {
         groups<T>,
         epilogues<T>,
         few_channels<T>,
-        whole_octets_of_channels,
+        whole_chunks_of_channels,
         many_tiles,
         pixels,
         patches<T>,
@@ -78,7 +78,7 @@ fn every_rank<T: Float>(rig: &mut Rig) -> Result<()> {
     check_all::<T>(rig, convs)
 }
 
-/// Groups of whole octets and of ragged ones, depthwise, and wider than a tile.
+/// Groups of whole chunks and of ragged ones, depthwise, and wider than a tile.
 fn groups<T: Float>(rig: &mut Rig) -> Result<()> {
     let channels = [[16, 32, 2], [9, 6, 3], [5, 5, 5], [8, 8, 2], [16, 272, 2], [128, 16, 2]];
     let mut convs = channels.map(|channels| conv(2, &random_axes(rig, 2, 5), channels)).to_vec();
@@ -109,8 +109,8 @@ fn few_channels<T: Float>(rig: &mut Rig) -> Result<()> {
     )
 }
 
-/// What Hopper reads through TMA: 32 channels or more, in whole octets, with each of its tile widths.
-fn whole_octets_of_channels(rig: &mut Rig) -> Result<()> {
+/// What Hopper reads through TMA: 32 channels or more, in whole chunks, with each of its tile widths.
+fn whole_chunks_of_channels(rig: &mut Rig) -> Result<()> {
     let mut convs = vec![
         conv(3, &[[7, 3, 1, 1, 1], [9, 3, 1, 1, 1]], [64, 64, 1]),
         conv(2, &[[9, 3, 2, 1, 1], [8, 1, 2, 0, 1]], [40, 136, 1]),

@@ -28,3 +28,10 @@ pub fn lane() -> u32 {
 pub fn warp() -> u32 {
     thread_index() / WARP
 }
+
+/// [`warp`], by way of a shuffle. That tells ptxas that a warp's lanes agree, so it can keep whatever
+/// follows from it in uniform registers. All 32 lanes must call it.
+#[inline(always)]
+pub fn uniform_warp() -> u32 {
+    shuffle(warp(), 0)
+}

@@ -8,7 +8,7 @@
 
 use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
 use super::{Attention, Head};
-use crate::arch::{self, block_size, lane, thread_index, warp};
+use crate::arch::{self, block_size, lane, thread_index, uniform_warp};
 use crate::element::Half;
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
@@ -21,20 +21,20 @@ pub const fn shared_bytes(head_size: u32) -> u32 {
     2 * 2 * FULL_STEP * (head_size + 8) * 2
 }
 
-/// Tokens in shared memory, `8 * OCTETS` values each.
+/// Tokens in shared memory, `8 * CHUNKS` values each.
 #[derive(Clone, Copy)]
-struct Tokens<const OCTETS: usize>(Shared<Half>);
+struct Tokens<const CHUNKS: usize>(Shared<Half>);
 
-impl<const OCTETS: usize> Tokens<OCTETS> {
-    /// An odd number of octets to a row puts the eight rows that `ldmatrix` reads in different banks.
+impl<const CHUNKS: usize> Tokens<CHUNKS> {
+    /// An odd number of chunks to a row puts the eight rows that `ldmatrix` reads in different banks.
     #[inline(always)]
-    fn place(token: u32, octet: u32) -> u32 {
-        (token * (OCTETS as u32 + 1) + octet) * 8
+    fn offset(token: u32, chunk: u32) -> u32 {
+        (token * (CHUNKS as u32 + 1) + chunk) * 8
     }
 
     #[inline(always)]
-    fn at(self, token: u32, octet: u32) -> Shared<Half> {
-        self.0.at(Self::place(token, octet))
+    fn at(self, token: u32, chunk: u32) -> Shared<Half> {
+        self.0.at(Self::offset(token, chunk))
     }
 
     #[inline(always)]
@@ -46,10 +46,10 @@ impl<const OCTETS: usize> Tokens<OCTETS> {
     #[inline(always)]
     fn fill(self, from: Global<Half>, head: &Head<Half>, head_size: u32, first: u32, count: u32) {
         let mut packet = thread_index();
-        while packet < count * OCTETS as u32 {
-            let (token, octet) = (packet / OCTETS as u32, packet % OCTETS as u32);
-            let valid = (first + token < head.tokens) & (8 * octet < head_size);
-            arch::copy_async(self.at(token, octet), from.at((first + token) * head.pitch + 8 * octet), valid);
+        while packet < count * CHUNKS as u32 {
+            let (token, chunk) = (packet / CHUNKS as u32, packet % CHUNKS as u32);
+            let valid = (first + token < head.tokens) & (8 * chunk < head_size);
+            arch::copy_async(self.at(token, chunk), from.at((first + token) * head.pitch + 8 * chunk), valid);
             packet += block_size();
         }
     }
@@ -57,19 +57,19 @@ impl<const OCTETS: usize> Tokens<OCTETS> {
 
 /// Starts copying a step's keys from token `first`, and behind them its values.
 #[inline(always)]
-fn fill_buffer<const OCTETS: usize>(buffer: Tokens<OCTETS>, head: &Head<Half>, head_size: u32, first: u32) {
+fn fill_buffer<const CHUNKS: usize>(buffer: Tokens<CHUNKS>, head: &Head<Half>, head_size: u32, first: u32) {
     buffer.fill(head.keys, head, head_size, first, FULL_STEP);
     buffer.skip(FULL_STEP).fill(head.values, head, head_size, first, FULL_STEP);
 }
 
 /// A warp's 16 queries and all that it has summed for them.
-struct Warp<const OCTETS: usize> {
+struct Warp<const CHUNKS: usize> {
     /// One operand for every 16 values of the head, so half of these are unused.
-    queries: Registers<[u32; 4], OCTETS>,
-    running: Running<OCTETS>,
+    queries: Registers<[u32; 4], CHUNKS>,
+    running: Running<CHUNKS>,
 }
 
-impl<const OCTETS: usize> Warp<OCTETS> {
+impl<const CHUNKS: usize> Warp<CHUNKS> {
     /// Takes in `8 * N` keys, which start at `first_key` in the sequence.
     #[inline(always)]
     fn step<const N: usize>(
@@ -77,12 +77,12 @@ impl<const OCTETS: usize> Warp<OCTETS> {
         p: &Attention<Half>,
         tokens: u32,
         first_key: u32,
-        keys: Tokens<OCTETS>,
+        keys: Tokens<CHUNKS>,
     ) {
         let values = keys.skip(FULL_STEP);
         let mut scores = Fragments::<N>::splat([0.0; 4]);
-        let keys = Tokens::<OCTETS>(keys.at(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2));
-        unroll!(for depth in 0..OCTETS as u32 / 2 {
+        let keys = Tokens::<CHUNKS>(keys.at(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2));
+        unroll!(for depth in 0..CHUNKS as u32 / 2 {
             unroll!(for i in 0..N as u32 / 2 {
                 let [a, b, c, d] = arch::load_matrices(keys.at(16 * i, 2 * depth));
                 arch::mma(&mut scores[2 * i], self.queries[depth], [a, b]);
@@ -90,10 +90,10 @@ impl<const OCTETS: usize> Warp<OCTETS> {
             });
         });
         self.running.absorb(p, tokens, first_key, &mut scores);
-        let values = Tokens::<OCTETS>(values.at(lane() % 16, lane() / 16));
+        let values = Tokens::<CHUNKS>(values.at(lane() % 16, lane() / 16));
         unroll!(for i in 0..N as u32 / 2 {
             let weights = operand(&scores, i);
-            unroll!(for j in 0..OCTETS as u32 / 2 {
+            unroll!(for j in 0..CHUNKS as u32 / 2 {
                 let [a, b, c, d] = arch::load_matrices_transposed(values.at(16 * i, 2 * j));
                 arch::mma(&mut self.running.weighted[2 * j], weights, [a, b]);
                 arch::mma(&mut self.running.weighted[2 * j + 1], weights, [c, d]);
@@ -103,14 +103,13 @@ impl<const OCTETS: usize> Warp<OCTETS> {
 }
 
 #[inline(always)]
-fn attention<const OCTETS: usize>(p: &Attention<Half>) {
+fn attention<const CHUNKS: usize>(p: &Attention<Half>) {
     let head = p.head();
     if head.first_query >= head.tokens {
         return;
     }
-    let buffer = |step: u32| Tokens::<OCTETS>(Shared::dynamic()).skip(step % 2 * 2 * FULL_STEP);
-    // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
-    let warp = arch::shuffle(warp(), 0);
+    let buffer = |step: u32| Tokens::<CHUNKS>(Shared::dynamic()).skip(step % 2 * 2 * FULL_STEP);
+    let warp = uniform_warp();
     let first_query = head.first_query + warp * WARP_QUERIES;
     let block_keys = p.visible(head.first_query + p.queries - 1, head.tokens);
     let warp_keys =
@@ -124,7 +123,7 @@ fn attention<const OCTETS: usize>(p: &Attention<Half>) {
     arch::sync_block();
     let own = buffer(1).skip(warp * WARP_QUERIES);
     let mut state = Warp { queries: Registers::splat([0; 4]), running: Running::new(first_query) };
-    unroll!(for depth in 0..OCTETS as u32 / 2 {
+    unroll!(for depth in 0..CHUNKS as u32 / 2 {
         state.queries[depth] = arch::load_matrices(own.at(lane() % 16, 2 * depth + lane() / 16));
     });
     arch::sync_block();
@@ -147,29 +146,29 @@ fn attention<const OCTETS: usize>(p: &Attention<Half>) {
         arch::wait_copies::<0>();
         arch::sync_block();
     }
-    state.running.write(&head, p.head_size, own.0, Tokens::<OCTETS>::place);
+    state.running.write(&head, p.head_size, own.0, Tokens::<CHUNKS>::offset);
 }
 
 kernel! {
-    /// For heads of up to 32 values.
+    /// Attention for heads of up to 32 values.
     #[launch("ampere", threads = 256, minctasm = 2)]
     pub fn attention_mma_32(p: &Attention<Half>) {
         attention::<4>(p);
     }
 
-    /// For heads of up to 64 values.
+    /// Attention for heads of up to 64 values.
     #[launch("ampere", threads = 256, minctasm = 2)]
     pub fn attention_mma_64(p: &Attention<Half>) {
         attention::<8>(p);
     }
 
-    /// For heads of up to 80 values.
+    /// Attention for heads of up to 80 values.
     #[launch("ampere", threads = 256, minctasm = 2)]
     pub fn attention_mma_80(p: &Attention<Half>) {
         attention::<10>(p);
     }
 
-    /// For heads of up to 128 values.
+    /// Attention for heads of up to 128 values.
     #[launch("ampere", threads = 256, minctasm = 1)]
     pub fn attention_mma_128(p: &Attention<Half>) {
         attention::<16>(p);

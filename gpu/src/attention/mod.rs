@@ -22,17 +22,17 @@ pub struct Attention<T> {
     pub out: Global<T>,
     /// Optional: the row at which each sequence starts, then the one at which the last ends.
     pub starts: Global<u32>,
-    /// Of `qkv` and `out`.
+    /// Rows in `qkv` and in `out`.
     pub rows: u32,
     /// The length of every sequence or, with `starts`, of the longest.
     pub tokens: u32,
     /// How many heads there are.
     pub heads: Divisor,
-    /// The values in each.
+    /// Values in a head.
     pub head_size: u32,
     /// The blocks that share one head of one sequence.
     pub parts: Divisor,
-    /// The queries that each of them takes.
+    /// The queries that each block takes.
     pub queries: u32,
     /// `log2(e) / sqrt(head_size)`: the GPU's exponential is to base 2.
     pub scale: f32,
@@ -45,15 +45,15 @@ pub struct Attention<T> {
 pub struct Head<T> {
     /// Value `d` of token `t` is at `t * pitch + d`.
     pub queries: Global<T>,
-    /// Laid out like `queries`.
+    /// The head's keys, laid out like `queries`.
     pub keys: Global<T>,
-    /// Laid out like `queries`.
+    /// The head's values, laid out like `queries`.
     pub values: Global<T>,
-    /// From one token to the next in `queries`, `keys` and `values`.
+    /// Elements from one token to the next in `queries`, `keys` and `values`.
     pub pitch: u32,
     /// Value `d` of token `t` is at `t * out_pitch + d`.
     pub out: Global<T>,
-    /// From one token to the next in `out`.
+    /// Elements from one token to the next in `out`.
     pub out_pitch: u32,
     /// The sequence's length.
     pub tokens: u32,

@@ -24,17 +24,17 @@ pub const fn takes_full_step(remaining: u32) -> bool {
     remaining > 2 * SHORT_STEP
 }
 
-/// What a warp knows of its queries after the keys so far. A head has up to `8 * OCTETS` values.
-pub struct Running<const OCTETS: usize> {
+/// What a warp knows of its queries after the keys so far. A head has up to `8 * CHUNKS` values.
+pub struct Running<const CHUNKS: usize> {
     /// The sum of the values, each weighted by `exp(score - largest)`.
-    pub weighted: Fragments<OCTETS>,
+    pub weighted: Fragments<CHUNKS>,
     largest: Registers<f32, 2>,
     /// This thread's part of the sum of those weights.
     total: Registers<f32, 2>,
     first_query: u32,
 }
 
-impl<const OCTETS: usize> Running<OCTETS> {
+impl<const CHUNKS: usize> Running<CHUNKS> {
     #[inline(always)]
     pub fn new(first_query: u32) -> Self {
         let (largest, total) = (Registers::splat(f32::NEG_INFINITY), Registers::splat(0.0));
@@ -68,7 +68,7 @@ impl<const OCTETS: usize> Running<OCTETS> {
                 scores[i][right] = exp2(scores[i][right] * p.scale + shift);
                 total += scores[i][left] + scores[i][right];
             });
-            unroll!(for i in 0..OCTETS as u32 {
+            unroll!(for i in 0..CHUNKS as u32 {
                 self.weighted[i][left] *= rescale;
                 self.weighted[i][right] *= rescale;
             });
@@ -95,30 +95,31 @@ impl<const OCTETS: usize> Running<OCTETS> {
     }
 
     /// Divides by the total weight and writes the rows out, by way of `staging` so that stores are
-    /// 128 bits wide. That is the warp's own, with octet `o` of row `r` at `place(r, o)`.
+    /// 128 bits wide. That is the warp's own, with chunk `o` of row `r` at `offset(r, o)`.
     #[inline(always)]
     pub fn write(
         &self,
         head: &Head<Half>,
         head_size: u32,
         staging: Shared<Half>,
-        place: impl Fn(u32, u32) -> u32,
+        offset: impl Fn(u32, u32) -> u32,
     ) {
         unroll!(for half in 0..2 {
             let scale = reciprocal(sum_of_lanes::<4>(self.total[half]));
-            unroll!(for i in 0..OCTETS as u32 {
+            unroll!(for i in 0..CHUNKS as u32 {
                 let sums = self.weighted[i];
                 let pair = pack_halves(sums[2 * half as usize] * scale, sums[2 * half as usize + 1] * scale);
-                staging.store(place(lane() / 4 + 8 * half, i) + lane() % 4 * 2, pair);
+                staging.store(offset(lane() / 4 + 8 * half, i) + lane() % 4 * 2, pair);
             });
         });
         sync_warp();
-        unroll!(for pass in 0..16 * OCTETS as u32 / WARP {
+        unroll!(for pass in 0..16 * CHUNKS as u32 / WARP {
             let packet = pass * WARP + lane();
-            let (row, octet) = (packet / OCTETS as u32, packet % OCTETS as u32);
+            let (row, chunk) = (packet / CHUNKS as u32, packet % CHUNKS as u32);
             let query = self.first_query + row;
-            if (query < head.tokens) & (8 * octet < head_size) {
-                head.out.store(query * head.out_pitch + 8 * octet, staging.load::<Packet>(place(row, octet)));
+            if (query < head.tokens) & (8 * chunk < head_size) {
+                head.out
+                    .store(query * head.out_pitch + 8 * chunk, staging.load::<Packet>(offset(row, chunk)));
             }
         });
     }

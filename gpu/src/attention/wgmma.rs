@@ -8,7 +8,7 @@
 use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
 use super::{Attention, Head};
 use crate::arch::hopper::{self, swizzled, Descriptor, Multiply, WARPGROUP};
-use crate::arch::{self, block_size, shuffle, thread_index, warp};
+use crate::arch::{self, block_size, thread_index, uniform_warp};
 use crate::element::Half;
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
@@ -33,10 +33,10 @@ const fn padded(keys: u32) -> u32 {
 /// Starts copying `count` tokens from token `first`, with zeros past the end of the sequence.
 #[inline(always)]
 fn fill(to: Shared<Half>, from: Global<Half>, head: &Head<Half>, first: u32, count: u32) {
-    // A block has a multiple of 64 threads, so a thread's octet keeps its place in the swizzle.
-    let (mut token, octet, stride) = (thread_index() / 8, thread_index() % 8, block_size() / 8);
+    // A block has a multiple of 64 threads, so a thread's chunk keeps its place in the swizzle.
+    let (mut token, chunk, stride) = (thread_index() / 8, thread_index() % 8, block_size() / 8);
     let (mut to, mut from) =
-        (to.at(swizzled(token, octet)), from.at((first + token) * head.pitch + 8 * octet));
+        (to.at(swizzled(token, chunk)), from.at((first + token) * head.pitch + 8 * chunk));
     while token < count {
         arch::copy_async(to, from, first + token < head.tokens);
         (to, from, token) = (to.at(stride * HEAD_SIZE), from.at(stride * head.pitch), token + stride);
@@ -88,7 +88,7 @@ fn step<const N: usize>(
 }
 
 kernel! {
-    /// Launch it with one to four warpgroups.
+    /// Attention for heads of 64 values. Launch it with one to four warpgroups.
     #[launch("hopper", threads = 512, minctasm = 1)]
     pub fn attention_wgmma(p: &Attention<Half>) {
         hopper::wait_for_previous_kernel();
@@ -108,8 +108,7 @@ kernel! {
         hopper::publish_shared();
         arch::sync_block();
 
-        // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
-        let warp = shuffle(warp(), 0);
+        let warp = uniform_warp();
         let mut tile = warp / 4 * TILE_QUERIES;
         while tile < p.queries.min(head.tokens - head.first_query) {
             let from = Operands {

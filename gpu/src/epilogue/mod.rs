@@ -14,7 +14,7 @@ pub mod warp;
 
 use crate::activation::{activate, Activation};
 use crate::arch::rsqrt;
-use crate::element::{Float, Octet};
+use crate::element::{Chunk, Float};
 use crate::registers::Registers;
 use crate::view::Global;
 use glam::Vec4;
@@ -28,7 +28,7 @@ use glam::Vec4;
 pub struct Squares {
     /// `[rows, parts]`
     pub sums: Global<f32>,
-    /// A multiple of 4. Parts past the last column stay zero.
+    /// Parts in a row, a multiple of 4. Those past the last column stay zero.
     pub parts: u32,
 }
 
@@ -37,7 +37,7 @@ impl Squares {
     pub const SPAN: u32 = 64;
     /// The widest row whose parts tiles can write. A wider one has its whole sum in part 0.
     pub const MAX_WIDTH: u32 = 2048;
-    /// No sums.
+    /// Stands for sums of squares that were left out.
     pub const NONE: Self = Self { sums: Global::NONE, parts: 0 };
 
     /// The parts that rows of `width` values need.
@@ -71,9 +71,9 @@ impl Squares {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct RowNorm {
-    /// Of the left operand's rows.
+    /// The sums of squares of the left operand's rows.
     pub squares: Squares,
-    /// One over their width.
+    /// One over the left operand's width.
     pub per_element: f32,
     /// Added to the variance.
     pub epsilon: f32,
@@ -99,19 +99,19 @@ impl RowNorm {
 pub struct Epilogue<T> {
     /// `[rows, columns]`
     pub out: Global<T>,
-    /// Of the output.
+    /// Rows in the output.
     pub rows: u32,
-    /// Of the output.
+    /// Columns in the output.
     pub columns: u32,
-    /// Gives the row scale.
+    /// The layernorm that gives each row its scale.
     pub norm: RowNorm,
     /// `[columns]`, optional.
     pub bias: Global<f32>,
-    /// Applied after the bias.
+    /// The function that is applied after the bias.
     pub activation: Activation,
     /// `[rows, columns]`, optional. It may be `out` itself.
     pub residual: Global<T>,
-    /// Of the output's rows, optional. Only [`warp::WarpEpilogue`] writes them, for whole octets.
+    /// The output rows' sums of squares, optional. Only [`warp::WarpEpilogue`] writes them, for whole chunks.
     pub squares: Squares,
 }
 
@@ -151,16 +151,16 @@ impl<T: Float> Epilogue<T> {
 
     /// Like [`Epilogue::finish`] for eight values, where `column` and `columns` are multiples of 8.
     #[inline(always)]
-    pub fn finish_octet(&self, row: u32, column: u32, mut values: Octet) -> Octet {
+    pub fn finish_chunk(&self, row: u32, column: u32, mut values: Chunk) -> Chunk {
         let at = row * self.columns + column;
         activate::<T, _>(self.activation, &mut values);
         if self.residual.is_some() {
-            let residual = T::load_octet(self.residual, at);
+            let residual = T::load_chunk(self.residual, at);
             unroll!(for i in 0..8 {
                 values[i] += residual[i];
             });
         }
-        T::store_octet(self.out, at, values);
+        T::store_chunk(self.out, at, values);
         values
     }
 }

@@ -27,7 +27,7 @@ pub type Piece = Registers<Packet, 2>;
 /// the epilogues of a transformer have kernels of their own, in which the tests fold away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// Nothing.
+    /// Nothing is known, so the kernel tests for each step as it runs.
     Any,
     /// There is only scale and bias.
     Plain,
@@ -52,9 +52,9 @@ impl Form {
 /// Where in the output a piece belongs.
 #[derive(Clone, Copy)]
 pub struct Spot {
-    /// Its first row.
+    /// The piece's first row.
     pub row: u32,
-    /// Its first column.
+    /// The piece's first column.
     pub column: u32,
     /// Columns from this one on are not written.
     pub end: u32,

@@ -9,7 +9,7 @@
 use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{self, lane, thread_index, warp};
 use crate::conv::{Windows, MAX_RANK};
-use crate::element::{Half, Octet, Packet, Pixel};
+use crate::element::{Chunk, Half, Packet, Pixel};
 use crate::epilogue::warp::{self, Form, Spot, WarpEpilogue};
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
@@ -28,11 +28,11 @@ const SLAB: u32 = SIDE * STEP;
 
 type Sums = Registers<Registers<[f32; 4], 8>, 4>;
 
-/// Where a slab keeps the eight values from (`row`, `8 * octet`). The XOR puts the eight rows that
+/// Where a slab keeps the eight values from (`row`, `8 * chunk`). The XOR puts the eight rows that
 /// `ldmatrix` reads at once in different banks.
 #[inline(always)]
-fn swizzled(row: u32, octet: u32) -> u32 {
-    row * STEP + (octet ^ (row / 2 % 4)) * 8
+fn swizzled(row: u32, chunk: u32) -> u32 {
+    row * STEP + (chunk ^ (row / 2 % 4)) * 8
 }
 
 /// An element type that can be brought into a slab, as f16.
@@ -66,7 +66,7 @@ impl Stage for Pixel {
     }
 }
 
-/// A thread's part in filling one operand's slabs: the same octet of four rows, 32 apart.
+/// A thread's part in filling one operand's slabs: the same chunk of four rows, 32 apart.
 struct Loader<'a, O: Operand> {
     operand: &'a O,
     rows: [O::Row; 4],
@@ -102,7 +102,7 @@ where
     /// The slow way, value by value.
     #[inline(always)]
     fn gather(&self, to: [Shared<Half>; 4], first: u32) {
-        let mut values = Registers::<Octet, 4>::splat(Octet::splat(0.0));
+        let mut values = Registers::<Chunk, 4>::splat(Chunk::splat(0.0));
         unroll!(for k in 0..8 {
             let column = self.operand.column(first + k);
             unroll!(for i in 0..4 {
@@ -150,7 +150,7 @@ fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Ha
         out.put(2 * i + 1, bottom);
     });
     arch::sync_warp();
-    if !p.tiling.whole_octets() {
+    if !p.tiling.whole_chunks() {
         return (0..PIECES).for_each(|piece| out.write_ragged(piece, spot.plus(piece, 0)));
     }
     let mut residual = out.residual(spot);

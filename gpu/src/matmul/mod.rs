@@ -54,9 +54,9 @@ pub trait Operand {
 pub struct Matrix<T> {
     /// `[rows, columns]`
     pub data: Global<T>,
-    /// Its height.
+    /// Rows in the matrix.
     pub rows: u32,
-    /// Its width.
+    /// Elements in a row.
     pub columns: u32,
 }
 
@@ -124,9 +124,9 @@ pub struct Tiling {
 /// The part of the output that a block computes.
 #[derive(Clone, Copy)]
 pub struct Tile {
-    /// Its first row.
+    /// The tile's first row.
     pub row: u32,
-    /// Its first column.
+    /// The tile's first column.
     pub column: u32,
     /// Where its group's columns end, which may be inside the tile.
     pub end: u32,
@@ -148,7 +148,7 @@ impl Tiling {
 
     /// Whether every tile's columns start and end at multiples of 8.
     #[inline(always)]
-    pub fn whole_octets(&self) -> bool {
+    pub fn whole_chunks(&self) -> bool {
         self.group_columns % 8 == 0
     }
 

@@ -11,12 +11,12 @@
 use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{lane, sync_block, thread_index, warp};
 use crate::conv::{Windows, MAX_RANK};
-use crate::element::{Element, Float, Half, Octet, Pixel};
+use crate::element::{Chunk, Element, Float, Half, Pixel};
 use crate::registers::Registers;
 use crate::view::Shared;
 
 const SIDE: u32 = 128;
-/// The steps of K in a slice. With 256 threads, each fetches one octet of it.
+/// The steps of K in a slice. With 256 threads, each fetches one chunk of it.
 const DEPTH: u32 = 16;
 /// The elements of one operand's slice, and of both operands' in both buffers.
 const SLICE: u32 = step(DEPTH);
@@ -59,7 +59,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
     let (a_row, b_row) = (p.a.row(tile.row + fetched_row, tile.group), p.b.row(tile.column + fetched_row, 0));
     let (down, across) = corner();
 
-    let mut sums = Registers::<Octet, 8>::splat(Octet::splat(0.0));
+    let mut sums = Registers::<Chunk, 8>::splat(Chunk::splat(0.0));
     let mut next = (fetch(&p.a, &a_row, fetched_k), fetch(&p.b, &b_row, fetched_k));
     let mut start = 0;
     while start < p.b.columns {
@@ -76,7 +76,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
         next = (fetch(&p.a, &a_row, start + fetched_k), fetch(&p.b, &b_row, start + fetched_k));
         let (a, b) = (a.at(down), b.at(across));
         unroll!(for k in 0..DEPTH {
-            add_outer_product(&mut sums, f32::load_octet(a, step(k)), f32::load_octet(b, step(k)));
+            add_outer_product(&mut sums, f32::load_chunk(a, step(k)), f32::load_chunk(b, step(k)));
         });
     }
 
@@ -90,7 +90,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
     }
 }
 
-/// Where step `k` of a slice starts. The second octet of steps is moved on by 16 banks, because a warp
+/// Where step `k` of a slice starts. The second chunk of steps is moved on by 16 banks, because a warp
 /// writes 16 rows of each at once.
 #[inline(always)]
 const fn step(k: u32) -> u32 {
@@ -108,20 +108,20 @@ fn corner() -> (u32, u32) {
 
 /// Eight entries of a row from column `start` on, in one go where they lie together.
 #[inline(always)]
-fn fetch<A: Operand>(operand: &A, row: &A::Row, start: u32) -> Octet {
-    let mut values = Octet::splat(0.0);
+fn fetch<A: Operand>(operand: &A, row: &A::Row, start: u32) -> Chunk {
+    let mut values = Chunk::splat(0.0);
     if operand.run() != 8 {
         unroll!(for i in 0..8 {
             values[i] = operand.get(row, &operand.column(start + i));
         });
     } else if let (index, true) = operand.locate(row, &operand.column(start)) {
-        values = A::Element::load_octet(operand.data(), index);
+        values = A::Element::load_chunk(operand.data(), index);
     }
     values
 }
 
 #[inline(always)]
-fn add_outer_product(sums: &mut Registers<Octet, 8>, a: Octet, b: Octet) {
+fn add_outer_product(sums: &mut Registers<Chunk, 8>, a: Chunk, b: Chunk) {
     unroll!(for i in 0..8 {
         unroll!(for j in 0..8 {
             sums[i][j] += a[i] * b[j];
@@ -131,18 +131,18 @@ fn add_outer_product(sums: &mut Registers<Octet, 8>, a: Octet, b: Octet) {
 
 /// The epilogue of eight sums of one row, of which some may be past the tile's end.
 #[inline(always)]
-fn store<A, T: Float>(p: &Product<A, T>, tile: Tile, row: u32, column: u32, mut sums: Octet) {
+fn store<A, T: Float>(p: &Product<A, T>, tile: Tile, row: u32, column: u32, mut sums: Chunk) {
     let scale = p.epilogue.row_scale(row);
     unroll!(for i in 0..8 {
         sums[i] = sums[i] * scale + p.epilogue.bias((column + i).min(tile.end - 1));
     });
-    if !p.tiling.whole_octets() {
+    if !p.tiling.whole_chunks() {
         unroll!(for i in 0..8 {
             if column + i < tile.end {
                 p.epilogue.finish(row, column + i, sums[i]);
             }
         });
     } else if column < tile.end {
-        p.epilogue.finish_octet(row, column, sums);
+        p.epilogue.finish_chunk(row, column, sums);
     }
 }

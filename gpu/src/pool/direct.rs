@@ -20,11 +20,11 @@ fn pool<T: Float, R: Reduction, const N: usize>(p: &Pool<T>) {
     if index >= p.len {
         return;
     }
-    let place = p.place(index);
+    let element = p.coordinates(index);
     let mut result = Vector::<N>::splat(R::IDENTITY);
-    for y in span(p.y, place.y) {
-        for x in span(p.x, place.x) {
-            result = result.zip(Vector::load(p.input, p.input_index(place, y, x)), R::combine);
+    for y in span(p.y, element.y) {
+        for x in span(p.x, element.x) {
+            result = result.zip(Vector::load(p.input, p.input_index(element, y, x)), R::combine);
         }
     }
     (result * p.scale).store(p.out, index);

@@ -20,7 +20,7 @@ use crate::view::Global;
 pub const STRIP: u32 = 8;
 /// The tokens that a thread asks for at once.
 pub const DEPTH: u32 = 8;
-/// The most that a block may have.
+/// The most threads that a block may have.
 pub const THREADS: u32 = 256;
 const _: () = assert!(WARP % STRIP == 0 && THREADS % WARP == 0, "a block is whole warps of whole strips");
 
@@ -29,13 +29,13 @@ const _: () = assert!(WARP % STRIP == 0 && THREADS % WARP == 0, "a block is whol
 pub struct Sequences<T> {
     /// `[sequences, tokens, pitch]`
     pub x: Global<T>,
-    /// In each sequence, at least one.
+    /// Tokens in each sequence, at least one.
     pub tokens: u32,
     /// The elements from one token to the next.
     pub pitch: u32,
     /// How many heads there are.
     pub heads: Divisor,
-    /// The columns of each.
+    /// Columns in a head.
     pub head_size: u32,
     /// The strips that cover a head.
     pub strips: Divisor,

@@ -48,9 +48,9 @@ pub struct Axis {
     pub output: Divisor,
     /// The window's size.
     pub window: u32,
-    /// From one window to the next.
+    /// Positions from one window to the next.
     pub stride: u32,
-    /// At both ends. It is less than the window, so every window holds a value.
+    /// Positions of padding at each end. They are fewer than the window's, so every window holds a value.
     pub padding: u32,
 }
 
@@ -70,11 +70,11 @@ impl Axis {
 pub struct Pool<T> {
     /// `[images, y.input, x.input, channels]`
     pub input: Global<T>,
-    /// Down an image.
+    /// The vertical axis.
     pub y: Axis,
-    /// Across an image.
+    /// The horizontal axis.
     pub x: Axis,
-    /// Of each pixel.
+    /// Channels in each pixel.
     pub channels: Divisor,
     /// Whether windows are added up, with padding as zeros. If not, their maximum is taken.
     pub average: bool,
@@ -88,14 +88,14 @@ pub struct Pool<T> {
 
 /// An element of a batch of images.
 #[derive(Clone, Copy)]
-struct Place {
+struct Coordinates {
     image: u32,
     y: u32,
     x: u32,
     channel: u32,
 }
 
-impl Place {
+impl Coordinates {
     /// Where element `index` is, among images of these sizes.
     #[inline(always)]
     fn of(index: u32, [rows, columns, channels]: [Divisor; 3]) -> Self {
@@ -109,13 +109,13 @@ impl Place {
 impl<T> Pool<T> {
     /// Where element `index` of the output is.
     #[inline(always)]
-    fn place(&self, index: u32) -> Place {
-        Place::of(index, [self.y.output, self.x.output, self.channels])
+    fn coordinates(&self, index: u32) -> Coordinates {
+        Coordinates::of(index, [self.y.output, self.x.output, self.channels])
     }
 
-    /// The index of an input pixel, in the image and the channel of `place`.
+    /// The index of an input pixel, in the image and the channel of `element`.
     #[inline(always)]
-    fn input_index(&self, place: Place, y: u32, x: u32) -> u32 {
-        ((place.image * self.y.input + y) * self.x.input + x) * self.channels.get() + place.channel
+    fn input_index(&self, element: Coordinates, y: u32, x: u32) -> u32 {
+        ((element.image * self.y.input + y) * self.x.input + x) * self.channels.get() + element.channel
     }
 }

@@ -4,7 +4,7 @@
 //! An input is read once however many windows overlap it. Padding is written into the patch as the
 //! reduction's identity, so the loop over a window needs no tests.
 
-use super::{Place, Pool};
+use super::{Coordinates, Pool};
 use crate::arch::{block_index, block_size, sync_block, thread_index};
 use crate::divisor::Divisor;
 use crate::element::Float;
@@ -25,10 +25,10 @@ impl Extent {
 
     /// Shares the elements among the block's threads.
     #[inline(always)]
-    fn for_each(self, visit: impl Fn(u32, Place)) {
+    fn for_each(self, visit: impl Fn(u32, Coordinates)) {
         let mut index = thread_index();
         while index < self.volume() {
-            visit(index, Place::of(index, self.0));
+            visit(index, Coordinates::of(index, self.0));
             index += block_size();
         }
     }
@@ -41,7 +41,7 @@ pub struct Tiled<T> {
     pub pool: Pool<T>,
     /// A block's outputs.
     pub tile: Extent,
-    /// The inputs under them.
+    /// The inputs under a block's outputs.
     pub patch: Extent,
     /// The tiles that cover an image.
     pub tiles: Extent,
@@ -50,16 +50,18 @@ pub struct Tiled<T> {
 #[inline(always)]
 fn pool<T: Float, R: Reduction>(Tiled { pool: p, tile, patch, tiles }: &Tiled<T>) {
     let staged = Shared::<f32>::dynamic();
-    let ([rows, columns, channels], block) = (tile.0, Place::of(block_index(), tiles.0));
+    let ([rows, columns, channels], block) = (tile.0, Coordinates::of(block_index(), tiles.0));
     let (top, left, first_channel) =
         (block.y * rows.get(), block.x * columns.get(), block.channel * channels.get());
 
     patch.for_each(|index, at| {
         let ((y, in_y), (x, in_x)) = (p.y.tap(top, at.y), p.x.tap(left, at.x));
-        let place = Place { channel: first_channel + at.channel, ..block };
-        let inside = in_y && in_x && place.channel < p.channels.get();
-        staged
-            .set(index, if inside { p.input.get(p.input_index(place, y, x)).to_f32() } else { R::IDENTITY });
+        let element = Coordinates { channel: first_channel + at.channel, ..block };
+        let inside = in_y && in_x && element.channel < p.channels.get();
+        staged.set(
+            index,
+            if inside { p.input.get(p.input_index(element, y, x)).to_f32() } else { R::IDENTITY },
+        );
     });
     sync_block();
 

@@ -58,10 +58,10 @@ fn reduce_taps<T: Float, R: Window, const N: usize, const TAPS: usize>(
 fn pixel<T: Float, R: Window, const N: usize, const WINDOW: u32, const TAPS: usize>(p: &Pool<T>) {
     let index = Thread::index() * N as u32;
     if index < p.len {
-        let place = p.place(index);
+        let output = p.coordinates(index);
         let result = reduce_taps::<T, R, N, TAPS>(p, |i| {
-            let ((y, in_y), (x, in_x)) = (p.y.tap(place.y, i / WINDOW), p.x.tap(place.x, i % WINDOW));
-            (p.input_index(place, y, x), in_y & in_x)
+            let ((y, in_y), (x, in_x)) = (p.y.tap(output.y, i / WINDOW), p.x.tap(output.x, i % WINDOW));
+            (p.input_index(output, y, x), in_y & in_x)
         });
         (result * p.scale).store(p.out, index);
     }
@@ -76,18 +76,18 @@ fn run<T: Float, R: Window, const N: usize, const WINDOW: usize, const STRIDE: u
     if index >= p.len {
         return;
     }
-    let place = p.place(index);
+    let output = p.coordinates(index);
     let column = |x: u32, inside: bool| {
         move |i: u32| {
-            let (y, in_y) = p.y.tap(place.y, i);
-            (p.input_index(place, y, x), inside & in_y)
+            let (y, in_y) = p.y.tap(output.y, i);
+            (p.input_index(output, y, x), inside & in_y)
         }
     };
     let beside = |tap: u32| {
-        let (x, inside) = p.x.tap(place.x, tap);
+        let (x, inside) = p.x.tap(output.x, tap);
         reduce_taps::<T, R, 1, WINDOW>(p, column(x, inside)).0[0]
     };
-    let middle = reduce_taps::<T, R, N, WINDOW>(p, column(place.x * STRIDE, true));
+    let middle = reduce_taps::<T, R, N, WINDOW>(p, column(output.x * STRIDE, true));
 
     // The compiler drops the loads for an end that no window reaches.
     let mut columns = Registers::<f32, 10>::splat(R::IDENTITY);

@@ -23,7 +23,7 @@ pub struct Attention<'a> {
 }
 
 impl<'a> Attention<'a> {
-    /// For sequences of `tokens` tokens each.
+    /// Attention with `heads` heads, over sequences of `tokens` tokens each.
     pub fn new(heads: usize, tokens: usize) -> Self {
         Self { heads, tokens, starts: None, causal: false }
     }
@@ -42,7 +42,7 @@ impl<'a> Attention<'a> {
 /// How one head's queries are shared out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Split {
-    /// For each block.
+    /// Queries for each block.
     queries: u32,
     threads: u32,
     shared_bytes: u32,

@@ -31,17 +31,17 @@ impl Convolution {
         Self::default()
     }
 
-    /// From one window to the next.
+    /// Sets the positions from one window to the next.
     pub fn stride(self, stride: &[usize]) -> Self {
         Self { stride: stride.to_vec(), ..self }
     }
 
-    /// Zeros at both ends of each axis.
+    /// Sets how many zeros stand at each end of each axis.
     pub fn padding(self, padding: &[usize]) -> Self {
         Self { padding: padding.to_vec(), ..self }
     }
 
-    /// From one of a window's taps to the next.
+    /// Sets the positions from one of a window's taps to the next.
     pub fn dilation(self, dilation: &[usize]) -> Self {
         Self { dilation: dilation.to_vec(), ..self }
     }

@@ -31,12 +31,12 @@ impl Pooling {
         Self { average: true, ..Self::max(window) }
     }
 
-    /// From one window to the next.
+    /// Sets the pixels from one window to the next.
     pub fn stride(self, stride: [usize; 2]) -> Self {
         Self { stride, ..self }
     }
 
-    /// At both ends of each axis. It is less than the window.
+    /// Sets the padding at each end of each axis, which is less than the window.
     pub fn padding(self, padding: [usize; 2]) -> Self {
         Self { padding, ..self }
     }
@@ -90,7 +90,7 @@ pub enum PoolRung {
 }
 
 impl PoolRung {
-    /// In the ladder's order.
+    /// Every rung, in the ladder's order.
     pub const ALL: [Self; 3] = [Self::Direct, Self::Tiled, Self::Unrolled];
 
     /// Short of unrolling, a tile pays only where there are no vectors and each input is read often.

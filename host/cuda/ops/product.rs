@@ -54,7 +54,7 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
 }
 
 impl<A: Copy + 'static> Checked<A, Half> {
-    /// Whether TMA can read `b`, and the epilogue write whole octets.
+    /// Whether TMA can read `b`, and the epilogue write whole chunks.
     pub fn suits_wgmma(&self) -> bool {
         let Matrix { rows, columns, .. } = self.b;
         self.groups == 1

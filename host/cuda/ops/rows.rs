@@ -21,7 +21,7 @@ pub enum RowRung {
 }
 
 impl RowRung {
-    /// Slowest first.
+    /// Every rung, slowest first.
     pub const ALL: [Self; 3] = [Self::Thread, Self::Warp, Self::Block];
 }
 

@@ -17,7 +17,7 @@ pub enum TransposeRung {
 }
 
 impl TransposeRung {
-    /// Slowest first.
+    /// Every rung, slowest first.
     pub const ALL: [Self; 4] = [Self::Naive, Self::Shared, Self::Padded, Self::Vectorised];
 
     /// The highest rung that can take matrices of this size.

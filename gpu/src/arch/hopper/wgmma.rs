@@ -32,11 +32,11 @@ impl Descriptor {
     }
 }
 
-/// Where a tile keeps the eight values from (`row`, `8 * octet`): TMA's 128-byte swizzle, which
+/// Where a tile keeps the eight values from (`row`, `8 * chunk`): TMA's 128-byte swizzle, which
 /// spreads each column over all the banks.
 #[inline(always)]
-pub fn swizzled(row: u32, octet: u32) -> u32 {
-    row * 64 + (octet ^ (row % 8)) * 8
+pub fn swizzled(row: u32, chunk: u32) -> u32 {
+    row * 64 + (chunk ^ (row % 8)) * 8
 }
 
 /// The block's dynamic shared memory from its first multiple of 1024 bytes. Ask for that much more.

@@ -21,7 +21,7 @@ pub type Operands = [u32; 10];
 
 /// An instruction that all 32 lanes of a warp execute together.
 pub struct Collective {
-    /// For reports.
+    /// What a report calls the instruction.
     pub name: &'static str,
     /// Whether it makes the lanes' writes visible to each other.
     pub orders_memory: bool,

@@ -12,7 +12,7 @@ use crate::registers::Registers;
 struct Steps<const FRAGMENTS: usize> {
     sums: Sums<FRAGMENTS>,
     ring: Ring,
-    /// Of the warpgroup, within a tile.
+    /// The warpgroup's first row within a tile.
     first_row: u32,
     left: u32,
     started: bool,

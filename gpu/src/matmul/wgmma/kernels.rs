@@ -7,7 +7,7 @@ use crate::epilogue::warp::Form;
 /// A kernel, and what it was compiled for.
 #[cfg(not(target_os = "cuda"))]
 pub struct Variant<A> {
-    /// Its tile.
+    /// The kernel's tile, ring and cluster.
     pub shape: Shape,
     /// The epilogues that it can run.
     pub form: Form,

@@ -22,7 +22,7 @@ pub use schedule::Schedule;
 pub use source::{Pixels, Source, Taps};
 
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
-use crate::arch::{block_index, grid_size, shuffle, thread_index, warp, WARP};
+use crate::arch::{block_index, grid_size, thread_index, uniform_warp, WARP};
 use crate::element::Half;
 use crate::epilogue::warp::{self as warp_epilogue, Form, WarpEpilogue, PIECE_COLUMNS};
 use crate::epilogue::Epilogue;
@@ -34,26 +34,26 @@ pub const STEP: u32 = 64;
 /// How a kernel divides the work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    /// Of a tile. There is a consumer for every 64.
+    /// Rows in a tile. There is a consumer warpgroup for every 64.
     pub rows: u32,
-    /// Of a tile.
+    /// Columns in a tile.
     pub columns: u32,
-    /// In the ring.
+    /// Stages in the ring.
     pub stages: u32,
     /// The blocks in a cluster.
     pub cluster: u32,
 }
 
 impl Shape {
-    /// The most work for each byte loaded.
+    /// 128x256 in clusters of two: the most work for each byte loaded.
     pub const LARGE: Self = Self { rows: 128, columns: 256, stages: 4, cluster: 2 };
-    /// Half of that, and on its own.
+    /// 128x128 with no cluster, for outputs that 256 columns would fill badly.
     pub const SQUARE: Self = Self { rows: 128, columns: 128, stages: 6, cluster: 1 };
-    /// For convolutions with few output channels.
+    /// 256x64, for convolutions with few output channels.
     pub const TALL: Self = Self { rows: 256, columns: 64, stages: 4, cluster: 2 };
-    /// For few rows. Two blocks fit on a multiprocessor, so the next kernel's can get ready meanwhile.
+    /// 64x128, for few rows. Two blocks fit on a multiprocessor, so the next kernel's can get ready meanwhile.
     pub const SMALL: Self = Self { rows: 64, columns: 128, stages: 4, cluster: 1 };
-    /// Half of that.
+    /// 64x64, for outputs so small that larger tiles would leave most multiprocessors idle.
     pub const TINY: Self = Self { rows: 64, columns: 64, stages: 6, cluster: 1 };
 
     /// The dynamic shared memory that a block needs, with the slack to align it.
@@ -84,7 +84,7 @@ pub struct Pipeline<A> {
     pub epilogue: Epilogue<Half>,
     /// Which block takes which tiles.
     pub schedule: Schedule,
-    /// For each tile; at least one.
+    /// Steps along K in each tile, at least one.
     pub steps: u32,
 }
 
@@ -152,8 +152,7 @@ where
     }
     hopper::wait_for_previous_kernel();
 
-    // The shuffle tells ptxas that a warp's lanes agree, so it can use its uniform registers.
-    let warp = shuffle(warp(), 0);
+    let warp = uniform_warp();
     // The largest tile's sums and results need more registers than an equal share.
     let rebalance = shape.columns == Shape::LARGE.columns;
     if warp >= shape.consumer_warps() {

@@ -34,7 +34,7 @@ impl Ring {
         Self { shape, memory, stage: 0, parity: 0 }
     }
 
-    /// For one thread to call, before [`Ring::sync`].
+    /// Sets up the barriers. One thread calls it, before [`Ring::sync`].
     #[inline(always)]
     pub fn init(self, arrivals_to_fill: u32) {
         for stage in 0..self.shape.stages {
@@ -80,7 +80,7 @@ impl Ring {
         self.full(self.stage)
     }
 
-    /// For a consumer.
+    /// For a consumer: waits until this stage's copies have arrived.
     #[inline(always)]
     pub fn wait_until_full(self) {
         self.full(self.stage).wait(self.parity);

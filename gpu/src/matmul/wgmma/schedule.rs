@@ -21,7 +21,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// For an output of `rows` by `columns`.
+    /// The schedule for an output of `rows` by `columns`.
     pub fn new(shape: Shape, rows: u32, columns: u32) -> Self {
         let height = shape.rows * shape.cluster;
         let (down, across) = ((rows + height - 1) / height, (columns + shape.columns - 1) / shape.columns);
@@ -46,7 +46,7 @@ impl Schedule {
 
     /// How far down and how far across a stack is, in stacks.
     #[inline(always)]
-    fn place(&self, stack: u32) -> (u32, u32) {
+    fn position(&self, stack: u32) -> (u32, u32) {
         let (band, within) = self.stacks_a_band.div_rem(stack);
         let (across, down) = if band < self.whole_bands {
             (within / BAND, within % BAND)
@@ -72,7 +72,7 @@ impl Iterator for Tiles<'_> {
         if self.stack >= self.schedule.stacks {
             return None;
         }
-        let (down, across) = self.schedule.place(self.stack);
+        let (down, across) = self.schedule.position(self.stack);
         self.stack += grid_size() / cluster;
         Some(((down * cluster + block_index() % cluster) * rows, across * columns))
     }
@@ -86,10 +86,11 @@ mod tests {
     fn every_stack_comes_once() {
         for (down, across) in [(1, 1), (7, 3), (8, 1), (9, 5), (35, 12)] {
             let schedule = Schedule::new(Shape::LARGE, down * 256 - 255, across * 256);
-            let mut places: Vec<_> = (0..schedule.stacks()).map(|stack| schedule.place(stack)).collect();
-            places.sort_unstable();
+            let mut positions: Vec<_> =
+                (0..schedule.stacks()).map(|stack| schedule.position(stack)).collect();
+            positions.sort_unstable();
             let expected: Vec<_> = (0..down).flat_map(|y| (0..across).map(move |x| (y, x))).collect();
-            assert_eq!(places, expected);
+            assert_eq!(positions, expected);
         }
     }
 }

@@ -54,13 +54,13 @@ impl Source for TensorMap {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Taps {
-    /// In im2col mode.
+    /// The input's tensor map, in im2col mode.
     pub map: TensorMap,
     /// The horizontal axis.
     pub x: Axis,
     /// The vertical axis.
     pub y: Axis,
-    /// Of the input.
+    /// Channels in the input.
     pub channels: u32,
     /// `channels / 64`, rounded up.
     pub steps_a_tap: Divisor,
@@ -99,7 +99,7 @@ impl Source for Taps {
 
 /// The windows of a 2-D convolution of pixels, with no padding and runs of 8 or 2.
 ///
-/// TMA cannot convert bytes, so a whole warpgroup produces. Each thread has one octet of every 16th row.
+/// TMA cannot convert bytes, so a whole warpgroup produces. Each thread has one chunk of every 16th row.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Pixels(pub Windows<Pixel, 2>);
