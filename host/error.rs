@@ -1,6 +1,6 @@
 //! The one error type. Every message is a single line that names what failed and why.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::path::path_text;
 
@@ -52,5 +52,16 @@ pub enum Error {
 impl Error {
     pub(crate) fn file(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
         Self::File { path: path.into(), cause: cause.to_string() }
+    }
+}
+
+/// Names the file in an error.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T, E: ToString> At<T> for Result<T, E> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::file(path, cause))
     }
 }

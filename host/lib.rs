@@ -23,6 +23,7 @@ mod cpu;
 pub mod cuda;
 mod error;
 mod input;
+mod jobs;
 mod model;
 mod panics;
 mod path;
@@ -64,6 +65,7 @@ pub mod unstable {
 
     pub use crate::cpu::dot;
     pub use crate::input::{image, source, text};
+    pub use crate::jobs::*;
     pub use crate::model::checkpoint::{Checkpoint, Stored};
     pub use crate::model::repository::Repository;
     pub use crate::model::runner::Timings;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ferroclip::Model;
 use ferroclip::unstable::source::{Inputs, Shard};
-use ferroclip::unstable::{ModelRecord, Tally, Writer, collect};
+use ferroclip::unstable::{Tally, Writer, collect, open_writer};
 use indicatif::{HumanDuration, ProgressBar};
 
 use crate::images;
@@ -32,7 +32,7 @@ pub fn open(folder: &Path, model: &Model, shard: Shard) -> Outcome<Writer> {
     // SAFETY: ignoring a signal installs no handler. A write past `ulimit -f` then fails as on a full
     // disk, with a message, instead of killing the process.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    Ok(Writer::open(folder, ModelRecord::of(model), shard)?)
+    Ok(open_writer(folder, model, shard)?)
 }
 
 /// Runs the job, counting on from `tally`.

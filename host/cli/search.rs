@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroclip::unstable::{ModelRecord, Store, write_gallery};
+use ferroclip::unstable::{Store, model_record, search, write_gallery};
 use ferroclip::{Error, Model};
 use serde::Serialize;
 
@@ -52,7 +52,7 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
     let mut model = load_model_of(&store, shared)?;
     let mut embeddings = model.embed_images(args.like.as_slice())?;
     embeddings.extend(model.embed_texts(args.query.as_slice())?);
-    let hits = store.search(&direction(&embeddings), args.top.get())?;
+    let hits = search(&store, &direction(&embeddings), args.top.get())?;
     if hits.is_empty() {
         return Err(Error::File { path: args.index, cause: "holds no images".into() }.into());
     }
@@ -74,7 +74,7 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
 /// Loads the model that made `store`. `--model` can say where it is now, but cannot swap it.
 pub fn load_model_of(store: &Store, shared: &Shared) -> Outcome<Model> {
     let model = shared.load_named(shared.model.as_deref().unwrap_or(store.model().name.as_ref()))?;
-    store.check_model(&ModelRecord::of(&model))?;
+    store.check_model(&model_record(&model))?;
     Ok(model)
 }
 

@@ -6,12 +6,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::row::Place;
+use super::row::Location;
 use super::staging::publish;
 use super::{At, Writer, if_present};
 use crate::Result;
-use crate::input::source::Failure;
-use crate::path::path_text;
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -20,10 +18,10 @@ struct Line {
     /// The image has its row, and only its caption or JSON is at fault.
     embedded: bool,
     #[serde(flatten)]
-    place: Place,
+    location: Location,
 }
 
-pub(super) struct FailureList {
+pub(crate) struct FailureList {
     path: PathBuf,
     file: Option<File>,
 }
@@ -31,14 +29,15 @@ pub(super) struct FailureList {
 impl FailureList {
     /// Opens the shard's list, without the entries that this run `retries`: they are added again if
     /// they fail again.
-    pub fn open(writer: &Writer, retries: impl Fn(&Place, bool) -> bool) -> Result<Self> {
-        let path = writer.store.folder.join(format!("failed/failed_{:05}.jsonl", writer.shard.index));
+    pub fn open(writer: &Writer, retries: impl Fn(&Location, bool) -> bool) -> Result<Self> {
+        let path = writer.store.folder.join(format!("failed/failed_{:05}.jsonl", writer.shard));
         if let Some(old) = if_present(File::open(&path)).at(&path)? {
             let (mut kept, mut any) = (BufWriter::new(writer.staging.file()?), false);
             for bytes in BufReader::new(old).split(b'\n') {
                 let bytes = bytes.at(&path)?;
                 // A crash can leave half a line.
-                if serde_json::from_slice(&bytes).is_ok_and(|line: Line| !retries(&line.place, line.embedded))
+                if serde_json::from_slice(&bytes)
+                    .is_ok_and(|line: Line| !retries(&line.location, line.embedded))
                 {
                     kept.write_all(&bytes).and_then(|()| writeln!(kept)).at(&path)?;
                     any = true;
@@ -53,14 +52,9 @@ impl FailureList {
         Ok(Self { path, file: None })
     }
 
-    pub fn add(&mut self, Failure { origin, cause }: &Failure, embedded: bool) -> Result<()> {
+    pub fn add(&mut self, image: String, location: Location, cause: String, embedded: bool) -> Result<()> {
         let path = &self.path;
-        let line = Line {
-            image: path_text(&origin.name()),
-            cause: cause.clone(),
-            embedded,
-            place: Place::of(origin),
-        };
+        let line = Line { image, cause, embedded, location };
         let file = match &mut self.file {
             Some(file) => file,
             unopened => {

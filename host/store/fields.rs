@@ -12,7 +12,7 @@ const MAX_COLUMNS: usize = 256;
 
 /// The type of a column: the narrowest that holds all its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Null,
     Boolean,
     Integer,
@@ -45,7 +45,7 @@ impl Kind {
 
 /// The columns that come from JSON. The order in which records or schemas are added does not matter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Schema(BTreeMap<String, Kind>);
+pub(crate) struct Schema(BTreeMap<String, Kind>);
 
 impl Schema {
     pub fn columns(&self) -> impl Iterator<Item = (&str, Kind)> {
@@ -74,11 +74,11 @@ impl Schema {
 }
 
 /// A record's values by column name.
-pub(super) type Fields = BTreeMap<String, Value>;
+pub(crate) type Fields = BTreeMap<String, Value>;
 
 /// Flattens a record as pandas' `json_normalize` does: `{"a": {"b": 1}}` has the column `a.b`.
 /// A record that is not an object has no fields.
-pub(super) fn parse(json: &str) -> serde_json::Result<Fields> {
+pub(crate) fn parse(json: &str) -> serde_json::Result<Fields> {
     let record = serde_json::from_str(json).or_else(|_| serde_json::from_str(&without_non_finite(json)))?;
     let mut fields = Fields::new();
     if let Value::Object(object) = record {
@@ -99,7 +99,7 @@ fn flatten(name: String, value: Value, fields: &mut Fields) {
     }
 }
 
-pub(super) fn as_text(value: &Value) -> Cow<'_, str> {
+pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
     value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
 }
 

@@ -8,15 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::staging::{Staging, sync_folder};
 use super::{At, if_present};
-use crate::model::Identity;
-use crate::{Error, Model, Result};
+use crate::{Error, Result};
 
 const FILE: &str = "manifest.json";
 const FORMAT: &str = "ferroclip-embeddings";
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     format: String,
     version: u64,
     pub model: ModelRecord,
@@ -32,14 +31,6 @@ pub struct ModelRecord {
     pub fingerprint: String,
     /// The length of an embedding.
     pub dimensions: usize,
-}
-
-impl ModelRecord {
-    /// The record of `model`.
-    pub fn of(model: &Model) -> Self {
-        let Identity { name, fingerprint } = model.identity();
-        Self { name, fingerprint, dimensions: model.dimension() }
-    }
 }
 
 impl Manifest {

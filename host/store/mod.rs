@@ -3,16 +3,14 @@
 //! A store is a manifest and any number of parts. A part is up to three files that match row for row:
 //! image embeddings, text embeddings and metadata. `docs/storage.md` defines the format.
 //!
-//! [`Writer`] adds parts so that a crash loses only the part in hand, [`collect`] feeds it from the
-//! embedding pipeline, [`forget_stale`] makes a store follow a folder, and [`Store::search`] reads it.
+//! [`Writer`] adds parts so that a crash loses only the part in hand, and [`Store`] reads them.
+//! Nothing here knows of models or of images: `jobs` brings them together.
 
-mod collect;
 mod draft;
 mod failures;
 mod fields;
-mod gallery;
-mod index;
 mod manifest;
+mod mounts;
 mod npy;
 mod part;
 mod row;
@@ -23,13 +21,13 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
-pub use collect::{Tally, collect};
-pub use gallery::write_gallery;
-pub use index::{Missing, Review, forget_stale};
+pub(crate) use failures::FailureList;
+pub(crate) use fields::{Fields, parse as parse_fields};
 pub use manifest::ModelRecord;
-pub use search::Hit;
+pub(crate) use row::{Location, Row};
 pub use writer::Writer;
 
+use crate::error::At;
 use crate::{Error, Result};
 use manifest::Manifest;
 
@@ -70,17 +68,6 @@ impl Store {
             format!("made with another model: {}, not {}", own.name, offered.name)
         };
         Err(Error::file(&self.folder, cause))
-    }
-}
-
-/// Names the file in an error.
-trait At<T> {
-    fn at(self, path: &Path) -> Result<T>;
-}
-
-impl<T, E: ToString> At<T> for Result<T, E> {
-    fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::file(path, cause))
     }
 }
 

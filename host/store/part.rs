@@ -15,25 +15,25 @@ use crate::Result;
 /// the files by sorting their names as text, which the fixed width makes the same as by number.
 const DIGITS: usize = 11;
 const PARTS_PER_SHARD: u64 = 1_000_000;
-pub(super) const ALL_PARTS: Range<u64> = 0..10u64.pow(DIGITS as u32);
+pub(crate) const ALL_PARTS: Range<u64> = 0..10u64.pow(DIGITS as u32);
 
-pub(super) fn parts_of_shard(shard: u32) -> Range<u64> {
+pub(crate) fn parts_of_shard(shard: u32) -> Range<u64> {
     let first = u64::from(shard) * PARTS_PER_SHARD;
     first..first + PARTS_PER_SHARD
 }
 
 /// One of a part's files.
 #[derive(Clone, Copy)]
-pub(super) struct PartFile {
+pub(crate) struct PartFile {
     name: &'static str,
     extension: &'static str,
 }
 
-pub(super) const IMAGES: PartFile = PartFile { name: "img_emb", extension: ".npy" };
-pub(super) const TEXTS: PartFile = PartFile { name: "text_emb", extension: ".npy" };
+pub(crate) const IMAGES: PartFile = PartFile { name: "img_emb", extension: ".npy" };
+pub(crate) const TEXTS: PartFile = PartFile { name: "text_emb", extension: ".npy" };
 /// Written last and removed first: a part exists if this file does.
-pub(super) const METADATA: PartFile = PartFile { name: "metadata", extension: ".parquet" };
-pub(super) const FILES: [PartFile; 3] = [METADATA, TEXTS, IMAGES];
+pub(crate) const METADATA: PartFile = PartFile { name: "metadata", extension: ".parquet" };
+pub(crate) const FILES: [PartFile; 3] = [METADATA, TEXTS, IMAGES];
 
 impl PartFile {
     pub fn folder(self, store: &Path) -> PathBuf {
@@ -47,7 +47,7 @@ impl PartFile {
 }
 
 /// What a part's metadata file says of it.
-pub(super) struct Part {
+pub(crate) struct Part {
     pub number: u64,
     pub rows: usize,
     pub notes: Notes,
@@ -55,12 +55,12 @@ pub(super) struct Part {
 }
 
 impl Store {
-    pub(super) fn path(&self, file: PartFile, number: u64) -> PathBuf {
+    pub(crate) fn path(&self, file: PartFile, number: u64) -> PathBuf {
         file.folder(&self.folder).join(format!("{}_{number:0DIGITS$}{}", file.name, file.extension))
     }
 
     /// The numbers in `range` under which `file` exists.
-    pub(super) fn numbers(&self, file: PartFile, range: &Range<u64>) -> Result<BTreeSet<u64>> {
+    pub(crate) fn numbers(&self, file: PartFile, range: &Range<u64>) -> Result<BTreeSet<u64>> {
         let folder = &file.folder(&self.folder);
         let mut numbers = BTreeSet::new();
         for entry in if_present(fs::read_dir(folder)).at(folder)?.into_iter().flatten() {
@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// The parts in `range`, in order, but for those that another has replaced.
-    pub(super) fn parts(&self, range: &Range<u64>) -> Result<Vec<Part>> {
+    pub(crate) fn parts(&self, range: &Range<u64>) -> Result<Vec<Part>> {
         let mut parts: Vec<Part> = Vec::new();
         for number in self.numbers(METADATA, range)? {
             let table = self.table(number)?;
@@ -83,7 +83,7 @@ impl Store {
         Ok(parts)
     }
 
-    pub(super) fn table(&self, number: u64) -> Result<Table> {
+    pub(crate) fn table(&self, number: u64) -> Result<Table> {
         Table::open(&self.path(METADATA, number))
     }
 
@@ -91,7 +91,7 @@ impl Store {
         Matrix::open(&self.path(file, part.number), part.rows, self.model().dimensions)
     }
 
-    pub(super) fn remove_part(&self, number: u64) -> Result<()> {
+    pub(crate) fn remove_part(&self, number: u64) -> Result<()> {
         let paths = FILES.map(|file| self.path(file, number));
         paths.iter().try_for_each(|path| if_present(fs::remove_file(path)).map(drop).at(path))
     }

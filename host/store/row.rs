@@ -1,32 +1,30 @@
 //! What a store knows of an image besides its embeddings.
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, Hash, RandomState};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::input::source::Origin;
 use crate::path::{escape, path_text};
 
 /// The names of our own columns, in the order of [`Row::cells`].
-pub(super) const COLUMNS: [&str; 6] =
+pub(crate) const COLUMNS: [&str; 6] =
     ["image_path", "caption", "ferroclip_file", "ferroclip_member", "ferroclip_stamp", "ferroclip_json"];
 
 /// A row of metadata. Its other columns are all derived from `json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Row {
+pub(crate) struct Row {
     pub image_path: String,
     pub caption: Option<String>,
-    pub place: Place,
+    pub location: Location,
     pub stamp: String,
     pub json: Option<String>,
 }
 
 impl Row {
     pub fn cells(&self) -> [Option<&str>; COLUMNS.len()] {
-        let Self { image_path, caption, place: Place { file, member }, stamp, json } = self;
+        let Self { image_path, caption, location: Location { file, member }, stamp, json } = self;
         [Some(image_path), caption.as_deref(), Some(file), member.as_deref(), Some(stamp), json.as_deref()]
     }
 
@@ -36,7 +34,7 @@ impl Row {
         Some(Self {
             image_path: image_path?,
             caption,
-            place: Place { file: file?, member },
+            location: Location { file: file?, member },
             stamp: stamp?,
             json,
         })
@@ -44,7 +42,7 @@ impl Row {
 
     /// The image or its tar as the user named it, and the rest of `image_path`.
     pub fn given(&self) -> (&Path, &str) {
-        let inside = self.place.member().map_or(0, |member| path_text(&member).len() + 1);
+        let inside = self.location.member().map_or(0, |member| path_text(&member).len() + 1);
         let parts = self.image_path.split_at_checked(self.image_path.len().saturating_sub(inside));
         parts.map_or((Path::new(""), ""), |(file, rest)| (Path::new(file), rest))
     }
@@ -54,21 +52,21 @@ impl Row {
     pub fn has_moved(&self) -> bool {
         let given = self.given().0;
         given.is_relative()
-            && self.place.file().try_exists().is_ok_and(|exists| !exists)
+            && self.location.file().try_exists().is_ok_and(|exists| !exists)
             && given.metadata().is_ok_and(|file| self.stamp.starts_with(&format!("{}@", file.len())))
     }
 }
 
 /// What makes two inputs the same one: an absolute path, and for a tar the name inside it.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(crate) struct Location {
     file: String,
     member: Option<String>,
 }
 
-impl Place {
-    pub fn of(origin: &Origin) -> Self {
-        Self { file: encode(&origin.file), member: origin.member.as_deref().map(encode) }
+impl Location {
+    pub fn new(file: &Path, member: Option<&Path>) -> Self {
+        Self { file: encode(file), member: member.map(encode) }
     }
 
     pub fn file(&self) -> PathBuf {
@@ -81,42 +79,12 @@ impl Place {
 }
 
 /// A path as text that [`decode`] restores exactly: `%` and bytes that are not UTF-8 become `%XX`.
-pub(super) fn encode(path: &Path) -> String {
+pub(crate) fn encode(path: &Path) -> String {
     escape(path, "%", |valid| valid.replace('%', "%25"))
 }
 
-pub(super) fn decode(text: &str) -> PathBuf {
+pub(crate) fn decode(text: &str) -> PathBuf {
     OsString::from_vec(percent_encoding::percent_decode_str(text).collect()).into()
-}
-
-/// A set that keeps 16 bytes for each member, however long. Chance collisions are out of reach.
-#[derive(Default)]
-pub(super) struct DigestSet {
-    hashers: [RandomState; 2],
-    digests: Vec<[u64; 2]>,
-    sorted: bool,
-}
-
-impl DigestSet {
-    pub fn insert(&mut self, value: impl Hash) {
-        self.digests.push(self.digest(value));
-        self.sorted = false;
-    }
-
-    /// Must come between the last `insert` and the first `contains`.
-    pub fn sealed(mut self) -> Self {
-        self.digests.sort_unstable();
-        Self { sorted: true, ..self }
-    }
-
-    pub fn contains(&self, value: impl Hash) -> bool {
-        assert!(self.sorted);
-        !self.digests.is_empty() && self.digests.binary_search(&self.digest(value)).is_ok()
-    }
-
-    fn digest(&self, value: impl Hash) -> [u64; 2] {
-        self.hashers.each_ref().map(|hasher| hasher.hash_one(&value))
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! Exact search: every row is scored, on all cores, straight from the mapped files.
 
-use std::path::PathBuf;
-
 use half::f16;
 use rayon::prelude::*;
 
@@ -9,41 +7,9 @@ use super::Store;
 use super::part::{ALL_PARTS, IMAGES, METADATA, Part};
 use super::row::Row;
 use crate::Result;
-use crate::path::path_text;
 
 /// The rows that one thread scores at a time.
 const CHUNK_ROWS: usize = 1024;
-
-/// An image that a search found.
-#[derive(Clone, Debug)]
-pub struct Hit {
-    /// Its `image_path`, or its absolute path if that leads elsewhere from the current folder.
-    pub image: String,
-    /// Its caption, if it has one.
-    pub caption: Option<String>,
-    /// The cosine similarity of its embedding and the query.
-    pub cosine: f32,
-    pub(super) file: PathBuf,
-    pub(super) member: Option<PathBuf>,
-}
-
-impl Hit {
-    fn new(row: Row, cosine: f32) -> Self {
-        let (given, inside) = row.given();
-        let file = if row.has_moved() { given.into() } else { row.place.file() };
-        // A file that is gone has no better name than the stored one.
-        let misleads = file.canonicalize().is_ok_and(|real| given.canonicalize().ok() != Some(real));
-        let image = if misleads { path_text(&file) + inside } else { row.image_path };
-        // Rounding to float16 can leave an embedding a little longer than 1.
-        Self {
-            image,
-            caption: row.caption,
-            cosine: cosine.clamp(-1.0, 1.0),
-            file,
-            member: row.place.member(),
-        }
-    }
-}
 
 struct Candidate {
     cosine: f32,
@@ -53,7 +19,7 @@ struct Candidate {
 
 impl Store {
     /// The `top` images nearest to `query`, which has unit length. Ties keep the store's order.
-    pub fn search(&self, query: &[f32], top: usize) -> Result<Vec<Hit>> {
+    pub(crate) fn search(&self, query: &[f32], top: usize) -> Result<Vec<(Row, f32)>> {
         assert_eq!(query.len(), self.model().dimensions);
         loop {
             let before = self.numbers(METADATA, &ALL_PARTS)?;
@@ -65,7 +31,7 @@ impl Store {
         }
     }
 
-    fn search_parts(&self, parts: &[Part], query: &[f32], top: usize) -> Result<Vec<Hit>> {
+    fn search_parts(&self, parts: &[Part], query: &[f32], top: usize) -> Result<Vec<(Row, f32)>> {
         let (mut best, mut threshold) = (Vec::new(), f32::NEG_INFINITY);
         for part in parts {
             let matrix = self.matrix(IMAGES, part)?;
@@ -93,7 +59,7 @@ impl Store {
             hits.extend(rows.into_iter().zip(in_part).map(|(row, found)| (row, found.cosine)));
         }
         hits.sort_by(|a, b| b.1.total_cmp(&a.1));
-        Ok(hits.into_iter().map(|(row, cosine)| Hit::new(row, cosine)).collect())
+        Ok(hits)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// One shard's folder for unfinished files.
 #[derive(Clone, Debug)]
-pub(super) struct Staging(PathBuf);
+pub(crate) struct Staging(PathBuf);
 
 impl Staging {
     /// Clears out what a killed run left. The caller holds the shard's lock.
@@ -27,13 +27,13 @@ impl Staging {
 }
 
 /// A file that is deleted unless it is renamed, and that gets the permissions of any other.
-pub(super) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+pub(crate) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Gives each file its name, in order. The slow steps come before and after the renames, so that
 /// the files appear within microseconds of each other.
-pub(super) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
+pub(crate) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
     let mut closed = Vec::new();
     for (file, path) in files {
         file.as_file().sync_all().at(&path)?;
@@ -51,7 +51,7 @@ pub(super) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
     published.iter().try_for_each(|path| sync_folder(folder_of(path)))
 }
 
-pub(super) fn sync_folder(folder: &Path) -> Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         // Some network file systems cannot sync a folder.
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {

@@ -28,7 +28,7 @@ const NOTES_KEY: &str = "ferroclip";
 
 /// What a part says of itself, in the file's key-value metadata.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Notes {
+pub(crate) struct Notes {
     /// Some row has a caption, so the part is not whole without text embeddings.
     pub captions: bool,
     /// The part whose place this one takes.
@@ -36,7 +36,7 @@ pub(super) struct Notes {
 }
 
 /// Writes `rows` to `file`, which errors call `path`.
-pub(super) fn write(
+pub(crate) fn write(
     file: impl Write + Send,
     path: &Path,
     schema: &Schema,
@@ -139,7 +139,7 @@ fn cause(error: ParquetError) -> String {
 }
 
 /// A metadata file, open for reading.
-pub(super) struct Table {
+pub(crate) struct Table {
     path: PathBuf,
     reader: SerializedFileReader<File>,
     pub notes: Notes,

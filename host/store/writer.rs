@@ -15,11 +15,10 @@ use super::part::{ALL_PARTS, FILES, IMAGES, METADATA, Part, PartFile, TEXTS, par
 use super::row::Row;
 use super::staging::{Staging, publish};
 use super::{At, Store, npy, table};
-use crate::input::source::Shard;
 use crate::{Error, Result};
 
 /// Locks, unfinished files and whatever else is of no use to a reader.
-pub(super) const PRIVATE_FOLDER: &str = ".ferroclip";
+pub(crate) const PRIVATE_FOLDER: &str = ".ferroclip";
 
 /// When a run closes a part, by how many it has closed. The first are small, so that a job that is
 /// killed early has still got somewhere; later ones are large, so that there are few files.
@@ -29,9 +28,9 @@ fn part_limits(closed: u32) -> (usize, Duration) {
 
 /// The one writer of a shard. Dropping it without `finish` loses only the part in hand.
 pub struct Writer {
-    pub(super) store: Store,
+    pub(crate) store: Store,
     pub(super) staging: Staging,
-    pub(super) shard: Shard,
+    pub(super) shard: u32,
     /// The numbers not yet used.
     free: Range<u64>,
     schema: Schema,
@@ -46,8 +45,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Opens or creates the store in `folder`, and clears away what a crash left of `shard`.
-    pub fn open(folder: &Path, model: ModelRecord, shard: Shard) -> Result<Self> {
+    /// Opens or creates the store in `folder`, and clears away what a crash left of `shard`,
+    /// which is one of `shards`.
+    pub fn open(folder: &Path, model: ModelRecord, shard: u32, shards: u32) -> Result<Self> {
         // Looked at before the manifest, which a shard starting beside us writes before any part.
         let has_files = |file: &PartFile| {
             file.folder(folder).read_dir().is_ok_and(|mut entries| entries.next().is_some())
@@ -55,7 +55,7 @@ impl Writer {
         let used = FILES.iter().find(|file| has_files(file));
         let existing = Store::find(folder)?;
         match (&existing, used) {
-            (Some(store), _) => check(store, &model, shard)?,
+            (Some(store), _) => check(store, &model, shard, shards)?,
             (None, Some(file)) => {
                 return Err(Error::file(file.folder(folder), "holds files that ferroclip did not write"));
             }
@@ -64,15 +64,15 @@ impl Writer {
 
         let private = folder.join(PRIVATE_FOLDER);
         fs::create_dir_all(&private).at(folder)?;
-        let (shard_lock, store_lock) = lock(folder, shard)?;
-        let staging = Staging::new(private.join(format!("staging_{:05}", shard.index)))?;
+        let (shard_lock, store_lock) = lock(folder, shard, shards)?;
+        let staging = Staging::new(private.join(format!("staging_{:05}", shard)))?;
         if existing.is_none() {
-            Manifest::new(model.clone(), shard.count).write_unless_present(folder, &staging)?;
+            Manifest::new(model.clone(), shards).write_unless_present(folder, &staging)?;
         }
         let store = Store::open(folder)?;
-        check(&store, &model, shard)?;
+        check(&store, &model, shard, shards)?;
 
-        let mut free = parts_of_shard(shard.index);
+        let mut free = parts_of_shard(shard);
         let parts = recover(&store, &free)?;
         let (schema, with_texts) = union(&parts);
         free.start = parts.last().map_or(free.start, |last| last.number + 1);
@@ -92,12 +92,12 @@ impl Writer {
     }
 
     /// This shard's parts.
-    pub(super) fn parts(&self) -> Result<Vec<Part>> {
-        self.store.parts(&parts_of_shard(self.shard.index))
+    pub(crate) fn parts(&self) -> Result<Vec<Part>> {
+        self.store.parts(&parts_of_shard(self.shard))
     }
 
     /// Adds a row, whose JSON holds `fields`.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
         row: &Row,
         fields: &Fields,
@@ -122,7 +122,7 @@ impl Writer {
     }
 
     /// Takes the rows out of `part` for which `keep` is false.
-    pub(super) fn retain(&mut self, part: &Part, keep: &[bool]) -> Result<()> {
+    pub(crate) fn retain(&mut self, part: &Part, keep: &[bool]) -> Result<()> {
         if keep.contains(&true) {
             let images = self.store.matrix(IMAGES, part)?;
             let texts = part.notes.captions.then(|| self.store.matrix(TEXTS, part)).transpose()?;
@@ -142,7 +142,7 @@ impl Writer {
     }
 
     /// Commits the part in hand. The last writer to finish also gives all parts the same shape.
-    pub(super) fn finish(mut self) -> Result<()> {
+    pub(crate) fn finish(mut self) -> Result<()> {
         if let Some((draft, _)) = self.draft.take() {
             self.close(draft)?;
         }
@@ -205,27 +205,32 @@ impl Drop for Writer {
     }
 }
 
-fn check(store: &Store, model: &ModelRecord, shard: Shard) -> Result<()> {
+fn check(store: &Store, model: &ModelRecord, shard: u32, shards: u32) -> Result<()> {
     store.check_model(model)?;
-    if store.manifest.shards == shard.count {
+    if store.manifest.shards == shards {
         return Ok(());
     }
     // Another count gives files to shards that cannot know they are done.
-    let cause = format!("written with --shard I/{}, so it cannot continue as {shard}", store.manifest.shards);
+    let cause = format!(
+        "written with --shard I/{}, so it cannot continue as {shard}/{shards}",
+        store.manifest.shards
+    );
     Err(Error::file(&store.folder, cause))
 }
 
 /// Takes the shard's lock alone and the store's with the others. The system frees both when the
 /// process dies, so none is ever stale.
-fn lock(folder: &Path, shard: Shard) -> Result<(File, File)> {
+fn lock(folder: &Path, shard: u32, shards: u32) -> Result<(File, File)> {
     let open = |name: &str| {
         let path = folder.join(PRIVATE_FOLDER).join(name);
         File::options().read(true).append(true).create(true).open(&path).at(&path)
     };
     let cannot_lock = |error| Error::file(folder, format!("cannot be locked: {error}"));
-    let (shard_lock, store_lock) = (open(&format!("shard_{:05}.lock", shard.index))?, open("store.lock")?);
+    let (shard_lock, store_lock) = (open(&format!("shard_{:05}.lock", shard))?, open("store.lock")?);
     shard_lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => Error::file(folder, format!("another process is writing shard {shard}")),
+        TryLockError::WouldBlock => {
+            Error::file(folder, format!("another process is writing shard {shard}/{shards}"))
+        }
         TryLockError::Error(error) => cannot_lock(error),
     })?;
     store_lock.lock_shared().map_err(cannot_lock)?;

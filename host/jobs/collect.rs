@@ -1,5 +1,6 @@
 //! The job behind `embed --out` and `index`: embeds the inputs that a store does not have yet.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,14 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use half::f16;
 use half::vec::HalfFloatVecExt;
 
-use super::Writer;
-use super::failures::FailureList;
-use super::fields;
-use super::row::{DigestSet, Place, Row};
-use crate::input::source::{Failure, Inputs, Origin, Sample};
+use super::digests::DigestSet;
+use crate::input::source::{Failure, Inputs, Origin, Sample, Shard};
 use crate::input::text::decode_caption;
+use crate::model::Identity;
 use crate::path::path_text;
 use crate::pipeline::{self, Embeddings, Image, Item};
+use crate::store::{FailureList, Fields, Location, ModelRecord, Row, Writer, parse_fields};
 use crate::{Error, Model, Result};
 
 /// How far a job has come. Any thread may watch it.
@@ -26,6 +26,17 @@ pub struct Tally {
     pub skipped: AtomicU64,
     /// Files that are in the list of failures.
     pub failed: AtomicU64,
+}
+
+/// What a store records of `model`.
+pub fn model_record(model: &Model) -> ModelRecord {
+    let Identity { name, fingerprint } = model.identity();
+    ModelRecord { name, fingerprint, dimensions: model.dimension() }
+}
+
+/// Opens or creates the store in `folder`, to add to `shard`.
+pub fn open_writer(folder: &Path, model: &Model, shard: Shard) -> Result<Writer> {
+    Writer::open(folder, model_record(model), shard.index, shard.count)
 }
 
 /// Adds `inputs` to the store, each once. A bad input is listed and told to `report`, and the job
@@ -42,19 +53,19 @@ pub fn collect(
     for part in writer.parts()? {
         for row in writer.store.table(part.number)?.rows() {
             let row = row?;
-            if !roots.cover(&row.place.file()) && row.has_moved() {
+            if !roots.cover(&row.location.file()) && row.has_moved() {
                 moved.insert(row.image_path);
             }
-            stored.insert(row.place);
+            stored.insert(row.location);
         }
     }
     let (stored, moved) = (stored.sealed(), moved.sealed());
 
-    let retries =
-        |place: &Place, embedded| roots.cover(&place.file()) && !(embedded && stored.contains(place));
+    let retries = |at: &Location, embedded| roots.cover(&at.file()) && !(embedded && stored.contains(at));
     let mut failures = FailureList::open(&writer, retries)?;
     let mut fail = |failure: Failure, embedded| {
-        failures.add(&failure, embedded)?;
+        let Failure { origin, cause } = &failure;
+        failures.add(path_text(&origin.name()), location(origin), cause.clone(), embedded)?;
         tally.failed.fetch_add(1, Relaxed);
         report(failure.into());
         Ok(())
@@ -62,7 +73,7 @@ pub fn collect(
 
     let skips = Arc::clone(tally);
     let samples = inputs.samples(move |origin| {
-        let known = stored.contains(Place::of(origin)) || moved.contains(path_text(&origin.name()));
+        let known = stored.contains(location(origin)) || moved.contains(path_text(&origin.name()));
         skips.skipped.fetch_add(known.into(), Relaxed);
         !known
     });
@@ -81,6 +92,10 @@ pub fn collect(
     // What was embedded before a device failed is as good as any.
     let finished = writer.finish();
     outcome.and(finished)
+}
+
+fn location(origin: &Origin) -> Location {
+    Location::new(&origin.file, origin.member.as_deref())
 }
 
 /// A sample on its way through the pipeline.
@@ -111,7 +126,7 @@ fn item(found: Result<Sample, Failure>) -> Item<Pending> {
 
 impl Pending {
     /// A caption or JSON that makes no sense is told to `flawed`, but does not cost the image its row.
-    fn into_row(self, flawed: &mut impl FnMut(Failure) -> Result<()>) -> Result<(Row, fields::Fields)> {
+    fn into_row(self, flawed: &mut impl FnMut(Failure) -> Result<()>) -> Result<(Row, Fields)> {
         let Self { origin, stamp, caption, json } = self;
         let mut sound = |extension: &str, text: Option<Result<String>>| match text.transpose() {
             Ok(text) => Ok(text),
@@ -121,16 +136,16 @@ impl Pending {
                 flawed(origin.failure(format!("embedded without {name}: {}", cause(error)))).map(|()| None)
             }
         };
-        let mut fields = fields::Fields::new();
+        let mut fields = Fields::new();
         let parsed = |json: Result<String>| {
             let json = json?;
-            fields = fields::parse(&json).map_err(|error| Error::Invalid(format!("not JSON: {error}")))?;
+            fields = parse_fields(&json).map_err(|error| Error::Invalid(format!("not JSON: {error}")))?;
             Ok(json)
         };
         let caption = sound("txt", caption)?;
         let json = sound("json", json.and_then(|json| sidecar_text(&json)).map(parsed))?;
         Ok((
-            Row { image_path: path_text(&origin.name()), caption, place: Place::of(&origin), stamp, json },
+            Row { image_path: path_text(&origin.name()), caption, location: location(&origin), stamp, json },
             fields,
         ))
     }

@@ -8,8 +8,9 @@ use image::DynamicImage;
 use image::codecs::jpeg::JpegEncoder;
 use rayon::prelude::*;
 
+use super::Hit;
 use super::collect::cause;
-use super::{At, Hit};
+use crate::error::At;
 use crate::input::image::{RgbImage, decode, open};
 use crate::input::source::read_member;
 use crate::{Error, Result};

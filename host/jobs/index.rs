@@ -9,11 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::row::{DigestSet, Row, decode, encode};
-use super::staging::publish;
-use super::writer::PRIVATE_FOLDER;
-use super::{At, Writer, if_present};
+use super::digests::DigestSet;
 use crate::input::source::{Entry, Failure, Inputs, Shard, Trees, absolute, stamp};
+use crate::store::{Row, Writer};
 use crate::{Error, Result};
 
 /// What to do about images in a folder that is empty, missing or unreadable.
@@ -39,7 +37,7 @@ pub struct Review {
 /// Forgets the rows below `folder` whose files have changed or gone.
 pub fn forget_stale(writer: &mut Writer, folder: &Path, missing: Missing) -> Result<Review> {
     let inputs = Inputs::new(&[folder.into()], Shard::default())?;
-    let known_mounts = read_mounts(writer)?;
+    let known_mounts = writer.mounts()?;
     let Survey { files, present, mut unknown, mut mounts, mut unmounted } =
         Survey::take(&inputs, &known_mounts);
     if missing == Missing::Forget {
@@ -50,7 +48,7 @@ pub fn forget_stale(writer: &mut Writer, folder: &Path, missing: Missing) -> Res
     let mut review = Review { unmounted, ..Review::default() };
     for part in writer.parts()? {
         let mut keeps = |row: Row| {
-            let file = row.place.file();
+            let file = row.location.file();
             if root.cover(&file) {
                 return present.contains((&file, &row.stamp)) || unknown.cover(&file);
             }
@@ -73,7 +71,7 @@ pub fn forget_stale(writer: &mut Writer, folder: &Path, missing: Missing) -> Res
 
     mounts.extend(known_mounts.iter().filter(|mount| !root.cover(mount) || unknown.cover(mount)).cloned());
     if mounts != known_mounts {
-        write_mounts(writer, &mounts)?;
+        writer.set_mounts(&mounts)?;
     }
     Ok(review)
 }
@@ -128,20 +126,4 @@ impl Survey {
 fn is_mount(folder: &Path) -> bool {
     let device = |path: &Path| Some(fs::metadata(path).ok()?.dev());
     folder.parent().is_some_and(|parent| device(parent) != device(folder))
-}
-
-fn mounts_file(writer: &Writer) -> PathBuf {
-    writer.store.folder.join(PRIVATE_FOLDER).join("mounts.json")
-}
-
-fn read_mounts(writer: &Writer) -> Result<BTreeSet<PathBuf>> {
-    let path = &mounts_file(writer);
-    let Some(bytes) = if_present(fs::read(path)).at(path)? else { return Ok(BTreeSet::new()) };
-    Ok(serde_json::from_slice::<Vec<String>>(&bytes).at(path)?.iter().map(|mount| decode(mount)).collect())
-}
-
-fn write_mounts(writer: &Writer, mounts: &BTreeSet<PathBuf>) -> Result<()> {
-    let (path, file) = (mounts_file(writer), writer.staging.file()?);
-    serde_json::to_writer(&file, &Vec::from_iter(mounts.iter().map(|mount| encode(mount)))).at(&path)?;
-    publish(vec![(file, path)])
 }
