@@ -66,11 +66,11 @@ pub mod unstable {
     pub use crate::cpu::dot;
     pub use crate::input::{image, source, text};
     pub use crate::jobs::*;
-    pub use crate::model::checkpoint::{Checkpoint, Stored};
-    pub use crate::model::repository::Repository;
+    pub use crate::model::files::checkpoint::{Checkpoint, Stored};
+    pub use crate::model::files::repository::Repository;
     pub use crate::model::runner::Timings;
     pub use crate::model::tower::Pass;
-    pub use crate::model::{Identity, TowerShape};
+    pub use crate::model::{Identity, TowerShape, cached_revision_v1};
     pub use crate::panics::silence_contained_panics;
     pub use crate::path::path_text;
     pub use crate::resize::{Filter, Resize, Size};

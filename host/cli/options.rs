@@ -15,6 +15,9 @@ pub struct Shared {
     #[arg(long, global = true, value_name = "ID|DIR")]
     #[arg(help = format!("A Hugging Face id or a folder [default: {DEFAULT_MODEL}]"))]
     pub model: Option<PathBuf>,
+    /// The branch, tag or commit of a Hugging Face id [default: main]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub revision: Option<String>,
     /// auto, cpu, cuda or cuda:N. Only auto falls back to the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: Device,
@@ -36,6 +39,7 @@ impl Shared {
         options.kernels = self.kernels;
         options.batch_size = self.batch_size.map(usize::from);
         options.sync = self.sync;
+        options.revision = self.revision.clone();
         options
     }
 

@@ -30,7 +30,7 @@ pub struct Tally {
 
 /// What a store records of `model`.
 pub fn model_record(model: &Model) -> ModelRecord {
-    let Identity { name, fingerprint } = model.identity();
+    let Identity { name, fingerprint_v1: fingerprint, .. } = model.identity();
     ModelRecord { name, fingerprint, dimensions: model.dimension() }
 }
 

@@ -4,14 +4,13 @@
 
 use rayon::prelude::*;
 
-use super::config;
+use super::description::{EncoderShape, LayerWeights, TowerWeights};
 use super::fold::Dense;
-use super::weights::{LayerWeights, TowerWeights};
 use crate::backend::{Backend, Linear, Sequences, Stream};
 use crate::{Activation, Result};
 
 pub struct Encoder<B: Backend> {
-    config: config::Encoder,
+    config: EncoderShape,
     causal: bool,
     layers: Vec<Layer<B>>,
 }
@@ -55,7 +54,7 @@ impl<B: Backend> Encoder<B> {
         Scratch { narrow, wide }: &mut Scratch<B>,
         mut pooled: Option<Pooled<B>>,
     ) -> Result<()> {
-        let config::Encoder { heads, activation, epsilon, .. } = self.config;
+        let EncoderShape { heads, activation, epsilon, .. } = self.config;
         for (index, layer) in self.layers.iter().enumerate() {
             backend.normed_linear(stream, epsilon, &layer.qkv, Activation::Identity, wide)?;
             backend.attention(wide, sequences, heads, self.causal, narrow)?;

@@ -1,6 +1,6 @@
 //! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
 
-use super::weights::{LinearWeights, NormWeights};
+use super::description::{LinearWeights, NormWeights};
 use crate::Result;
 use crate::backend::{Backend, Linear, Norm};
 use crate::cpu::dot;

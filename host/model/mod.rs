@@ -1,40 +1,35 @@
 //! CLIP and SigLIP, from a checkpoint's files to embeddings.
 //!
-//! Opening a model reads its configuration and finds its tensors (`weights`). A tower's first use
-//! folds them (`fold`) into a `network` on a back end, which `runner` feeds one batch at a time.
+//! Opening a model has one of the `families` turn its `files` into a `description` of each tower. A
+//! tower's first use folds its tensors (`fold`) into a `network` on a back end, which `runner` feeds
+//! one batch at a time.
 
-pub(crate) mod checkpoint;
-mod config;
+pub(crate) mod definition;
+pub(crate) mod description;
 mod encoder;
+mod families;
+pub(crate) mod files;
 mod fold;
-mod hub;
-mod json;
+mod identity;
 mod network;
 mod options;
-mod preprocessing;
-pub(crate) mod repository;
 pub(crate) mod runner;
-mod tokenizer;
 pub(crate) mod tower;
 pub(crate) mod tutorial;
 mod unstable;
-mod weights;
 
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use self::checkpoint::Checkpoint;
-use self::config::{Config, Family};
+use self::definition::Definition;
+pub use self::definition::cached_revision_v1;
+pub use self::description::TowerShape;
+pub use self::identity::Identity;
 use self::options::Processor;
 pub use self::options::{Device, Options};
-use self::preprocessing::Preprocessing;
-use self::repository::Repository;
 use self::runner::{Modality, Runner};
-use self::tokenizer::Tokenizer;
 use self::tower::Batch;
-pub use self::unstable::{Identity, TowerShape};
-use self::weights::Weights;
 use crate::input;
 use crate::path::path_text;
 use crate::resize::Resize;
@@ -51,13 +46,7 @@ pub type Embedding = Vec<f32>;
 /// Each tower goes to the device when it is first used, so embedding only images never pays for the
 /// text tower. Embedding takes `&mut self` because every batch runs in the model's one workspace.
 pub struct Model {
-    repository: Repository,
-    config: Config,
-    preprocessing: Preprocessing,
-    checkpoint: Checkpoint,
-    logit_scale: f32,
-    logit_bias: f32,
-    tokenizer: Option<Tokenizer>,
+    definition: Definition,
     processor: Processor,
     runner: Runner,
 }
@@ -72,34 +61,25 @@ impl Model {
     /// As [`Model::load`], with a choice of device, kernels and batch size.
     pub fn load_with(model: impl AsRef<Path>, options: &Options) -> Result<Self> {
         // The device comes first, so that a missing GPU is reported before a long download.
-        Self::open(model.as_ref(), Processor::open(options)?, options.batch_size)
+        Self::open(model.as_ref(), options.revision.as_deref(), Processor::open(options)?, options.batch_size)
     }
 
-    fn open(model: &Path, processor: Processor, batch_size: Option<usize>) -> Result<Self> {
+    fn open(
+        model: &Path,
+        revision: Option<&str>,
+        processor: Processor,
+        batch_size: Option<usize>,
+    ) -> Result<Self> {
         if batch_size == Some(0) {
             return Err(Error::Invalid("the batch size must be at least 1".into()));
         }
-        let repository = Repository::open(model)?;
-        let config = Config::read(&repository.file("config.json")?)?;
-        let preprocessing = Preprocessing::read(&repository, &config)?;
-        let checkpoint = Checkpoint::open(&repository)?;
-        let weights = Weights::find(&checkpoint, &config, &preprocessing)?;
-        Tokenizer::prefetch(&repository);
-
+        let definition = Definition::open(model, revision)?;
         let (images, texts) = processor.batch_sizes(batch_size);
-        let runner =
-            Runner::new((processor.tower(weights.image), images), (processor.tower(weights.text), texts));
-        Ok(Self {
-            repository,
-            config,
-            preprocessing,
-            checkpoint,
-            logit_scale: weights.logit_scale,
-            logit_bias: weights.logit_bias,
-            tokenizer: None,
-            processor,
-            runner,
-        })
+        let runner = Runner::new(
+            (processor.tower(definition.image.clone()), images),
+            (processor.tower(definition.text.clone()), texts),
+        );
+        Ok(Self { definition, processor, runner })
     }
 
     /// Embeds image files, decoding and resizing them on all cores. Fails if any of them does.
@@ -155,10 +135,7 @@ impl Model {
         if texts.is_empty() {
             return Ok(Vec::new());
         }
-        let tokenizer = match &mut self.tokenizer {
-            Some(tokenizer) => tokenizer,
-            empty => empty.insert(Tokenizer::read(&self.repository, &self.config)?),
-        };
+        let tokenizer = self.definition.tokenizer()?;
         let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
         texts.par_iter().map(|text| tokenizer.encode(text)).collect()
     }
@@ -185,23 +162,13 @@ impl Model {
     /// [`Model::probabilities`], for use while the model is busy.
     #[doc(hidden)]
     pub fn probability_rule(&self) -> impl Fn(&[f32]) -> Vec<f32> + use<> {
-        let (scale, bias, family) = (self.logit_scale, self.logit_bias, self.config.family);
-        move |cosines| {
-            let logits = cosines.iter().map(|cosine| scale * cosine + bias);
-            match family {
-                Family::Clip => {
-                    let mut values: Vec<f32> = logits.collect();
-                    crate::cpu::softmax(&mut values);
-                    values
-                }
-                Family::Siglip => logits.map(|logit| 1.0 / (1.0 + (-logit).exp())).collect(),
-            }
-        }
+        let scoring = self.definition.scoring;
+        move |cosines| scoring.probabilities(cosines)
     }
 
     /// The number of values in an embedding.
     pub fn dimension(&self) -> usize {
-        self.config.dimension
+        self.definition.image.dimension
     }
 
     /// The width and height of the images that the model takes.
@@ -212,7 +179,7 @@ impl Model {
     /// How an image is brought to that size.
     #[doc(hidden)]
     pub fn resize(&self) -> &Resize {
-        &self.preprocessing.resize
+        &self.definition.resize
     }
 
     /// The most images that run at once. It shrinks when GPU memory is short.
@@ -255,7 +222,7 @@ impl Model {
 
 impl std::fmt::Debug for Model {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Model({} on {})", self.repository.name(), self.processor)
+        write!(formatter, "Model({} on {})", self.definition.name(), self.processor)
     }
 }
 

@@ -1,15 +1,14 @@
 //! A tower's forward pass: embed the input, run the encoder, pool, and scale to unit length.
 
-use super::config;
+use super::description::{EncoderShape, HeadWeights, InputWeights, TowerWeights};
 use super::encoder::{Encoder, Pooled, Scratch};
 use super::fold::{ALIGNMENT, Dense, upload_norm};
-use super::weights::{HeadWeights, InputWeights, TowerWeights};
 use crate::backend::{Backend, Linear, Norm, Patches, Sequences, Stream};
 use crate::{Activation, Result};
 
 /// A tower's folded weights, on a back end.
 pub struct Network<B: Backend> {
-    config: config::Encoder,
+    config: EncoderShape,
     input: Input<B>,
     positions: B::Matrix,
     first_norm: Option<Norm<B>>,
@@ -132,7 +131,7 @@ impl<B: Backend> Network<B> {
     pub fn forward(&self, backend: &B, shape: BatchShape, workspace: &mut Workspace<B>) -> Result<()> {
         self.embed(backend, shape, workspace)?;
 
-        let config::Encoder { width, heads, activation, epsilon, .. } = self.config;
+        let EncoderShape { width, heads, activation, epsilon, .. } = self.config;
         let Workspace { starts, pooled_rows, embeddings, stream, pooled, scratch, .. } = workspace;
         let sequences = match shape.is_ragged() {
             true => Sequences::Ragged { starts, longest: shape.longest },

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::description::TowerWeights;
 use super::tower::{BackendTower, Tower};
-use super::weights::TowerWeights;
 use crate::backend::Backend;
 use crate::cpu::Cpu;
 use crate::cuda::{Gpu, KernelSet};
@@ -62,6 +62,8 @@ pub struct Options {
     pub batch_size: Option<usize>,
     /// Whether to wait after every launch, so that an error names the kernel that failed.
     pub sync: bool,
+    /// The branch, tag or commit of a model on the hub; by default `main`.
+    pub revision: Option<String>,
 }
 
 /// An open device.

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::collections::HashMap;
 
 use super::Embedding;
+use super::description::{InputWeights, TowerWeights};
 use super::network::{BatchShape, Network, Workspace};
-use super::weights::{InputWeights, TowerWeights};
 use crate::backend::{Backend, NO_ROW};
 use crate::{Error, Result};
 

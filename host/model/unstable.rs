@@ -7,52 +7,15 @@ use std::path::Path;
 use super::options::Processor;
 use super::runner::{Modality, Timings};
 use super::tower::{Batch, Pass};
-use super::{Model, config};
+use super::{Identity, Model, TowerShape};
 use crate::cuda::{Gpu, Tensor, Value};
 use crate::{Error, Result};
-
-/// What tells one model's embeddings from another's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    /// The hub id or the canonical folder: what to load to get this model again.
-    pub name: String,
-    /// A hash of the configuration and of a sample of every tensor, in hexadecimal.
-    pub fingerprint: String,
-}
-
-/// The sizes of a tower.
-#[derive(Clone, Copy, Debug)]
-pub struct TowerShape {
-    /// The tokens of an image, or the most tokens of a text.
-    pub tokens: usize,
-    /// The width of the residual stream.
-    pub width: usize,
-    /// The width inside an MLP.
-    pub mlp: usize,
-    /// Attention heads in a layer.
-    pub heads: usize,
-    /// Encoder layers.
-    pub layers: usize,
-    /// Whether a token sees only those before it. Only then may texts be shorter than `tokens`.
-    pub causal: bool,
-    /// Floating-point operations for one input of `tokens` tokens, as published: with no work skipped.
-    pub flops: f64,
-}
-
-impl TowerShape {
-    fn new(encoder: &config::Encoder, tokens: usize, causal: bool, other_products: usize) -> Self {
-        let &config::Encoder { width, mlp, heads, layers, .. } = encoder;
-        let layer_products = tokens * width * (4 * width + 2 * mlp + 2 * tokens);
-        let flops = 2.0 * (layers * layer_products + other_products) as f64;
-        Self { tokens, width, mlp, heads, layers, causal, flops }
-    }
-}
 
 #[doc(hidden)]
 impl Model {
     /// Opens a model on a GPU that is already open, or on the simulator.
     pub fn load_on(model: impl AsRef<Path>, gpu: Gpu, batch_size: Option<usize>) -> Result<Self> {
-        Self::open(model.as_ref(), Processor::Gpu { gpu, ordinal: 0 }, batch_size)
+        Self::open(model.as_ref(), None, Processor::Gpu { gpu, ordinal: 0 }, batch_size)
     }
 
     /// The GPU in use, if it is one.
@@ -65,12 +28,7 @@ impl Model {
 
     /// The model's name and fingerprint.
     pub fn identity(&self) -> Identity {
-        let settings = self.config.canonical_json.bytes().chain(self.preprocessing.canonical_json.bytes());
-        // FNV-1a, since the standard library's hashes may change between releases.
-        let hash = settings.chain(self.checkpoint.sample()).fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
-        Identity { name: self.repository.name(), fingerprint: format!("{hash:016x}") }
+        self.definition.identity()
     }
 
     /// The time that the `embed` methods have spent on the device since the last call of this.
@@ -80,25 +38,17 @@ impl Model {
 
     /// The sizes of the image tower.
     pub fn image_shape(&self) -> TowerShape {
-        let config::Config { image, patch, dimension, .. } = &self.config;
-        let patches = self.config.patches();
-        let embedding = patches * 3 * patch * patch * image.width;
-        let (tokens, head) = match self.config.family {
-            config::Family::Clip => (patches + 1, image.width * dimension),
-            config::Family::Siglip => (patches, 2 * image.width * ((patches + 1) * image.width + image.mlp)),
-        };
-        TowerShape::new(image, tokens, false, embedding + head)
+        self.definition.image.shape()
     }
 
     /// The sizes of the text tower.
     pub fn text_shape(&self) -> TowerShape {
-        let config::Config { text, context, dimension, family, .. } = &self.config;
-        TowerShape::new(text, *context, *family == config::Family::Clip, text.width * dimension)
+        self.definition.text.shape()
     }
 
     /// The number of token ids.
     pub fn vocabulary(&self) -> usize {
-        self.config.vocabulary
+        self.definition.text.vocabulary()
     }
 
     /// The most texts that run at once.

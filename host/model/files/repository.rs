@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::hub::{self, Hub};
+use super::hub::{self, Hub, Settings};
 use crate::{Error, Result};
 
 /// Where a model's files are.
@@ -10,20 +10,43 @@ pub struct Repository(Source);
 
 enum Source {
     Folder(PathBuf),
-    Hub(Hub),
+    Hub(Box<Hub>),
 }
 
 impl Repository {
     /// Takes `model` as a folder if there is one of that name, and otherwise as a Hugging Face id.
     pub fn open(model: impl AsRef<Path>) -> Result<Self> {
-        let model = model.as_ref();
+        Self::at(model.as_ref(), None)
+    }
+
+    /// As [`Repository::open`], at a branch, tag or commit of the hub.
+    pub(crate) fn at(model: &Path, revision: Option<&str>) -> Result<Self> {
         match model.to_str().filter(|name| hub::is_model_id(name)) {
+            _ if model.is_dir() && revision.is_some() => {
+                Err(Error::file(model, "a folder has no revisions; only a Hugging Face id has"))
+            }
             _ if model.is_dir() => Ok(Self(Source::Folder(model.into()))),
             _ if model.exists() => {
                 Err(Error::file(model, "a model is a folder with a config.json, not a file"))
             }
-            Some(id) => Ok(Self(Source::Hub(Hub::new(id, |name| std::env::var_os(name))?))),
+            Some(id) => Ok(Self(Source::Hub(Hub::new(id, revision, Settings::of_process())?.into()))),
             None => Err(Error::file(model, "no such folder, and not a Hugging Face id")),
+        }
+    }
+
+    /// The model at each of its commits in the cache, with the hub out of reach. A folder has none.
+    pub(crate) fn cached_commits(&self) -> Vec<Self> {
+        match &self.0 {
+            Source::Folder(_) => Vec::new(),
+            Source::Hub(hub) => hub.cached_commits().map(|hub| Self(Source::Hub(hub.into()))).collect(),
+        }
+    }
+
+    /// The hub's commit that the files are of, once one of them has been found. A folder has none.
+    pub(crate) fn commit(&self) -> Option<&str> {
+        match &self.0 {
+            Source::Folder(_) => None,
+            Source::Hub(hub) => hub.commit(),
         }
     }
 
@@ -38,6 +61,14 @@ impl Repository {
     /// The path of a file, which is downloaded if need be.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         self.first_of(&[name])
+    }
+
+    /// As [`Repository::file`], for a file that a model need not have. Not knowing is an error.
+    pub(crate) fn optional(&self, name: &str) -> Result<Option<PathBuf>> {
+        match (self.local(name), &self.0) {
+            (None, Source::Hub(hub)) => hub.download(name),
+            (path, _) => Ok(path),
+        }
     }
 
     /// One of several files that would each do: the first that is on this machine, or else the first

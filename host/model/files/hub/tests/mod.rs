@@ -1,14 +1,17 @@
 //! The client against a mock hub on the loopback interface.
 
+mod transfers;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::{Hub, is_model_id};
+use super::{Hub, Settings, is_model_id};
 use crate::Error;
 
 const SNAPSHOT: &str = "hub/models--owner--name/snapshots/c0ffee";
@@ -44,11 +47,16 @@ impl Server {
     }
 
     fn hub(&self, home: &TempDir, variables: &[(&str, &str)]) -> Hub {
+        self.hub_at(None, home, variables)
+    }
+
+    fn hub_at(&self, revision: Option<&str>, home: &TempDir, variables: &[(&str, &str)]) -> Hub {
         let defaults = [("HF_ENDPOINT", &self.url[..]), ("HF_HOME", home.path().to_str().unwrap())];
         let lookup = |name: &str| {
             variables.iter().chain(&defaults).find(|pair| pair.0 == name).map(|pair| pair.1.into())
         };
-        Hub::new("owner/name", lookup).unwrap()
+        Hub::new("owner/name", revision, Settings { first_pause: Duration::ZERO, ..Settings::read(lookup) })
+            .unwrap()
     }
 
     fn requests(&self) -> Vec<String> {
@@ -76,31 +84,66 @@ fn fills_the_standard_cache_and_then_asks_nothing() {
         assert_eq!(hub.download("absent.json").unwrap(), None);
     }
     assert_eq!(server.requests().len(), 3);
-    assert!(server.requests()[1].starts_with("GET /owner/name/resolve/main/config.json "));
+    assert!(server.requests()[1].starts_with("GET /owner/name/resolve/c0ffee/config.json "));
 }
 
 #[test]
-fn stays_at_the_cached_commit() {
-    let newer = HEAD.replace("c0ffee", "decade").replace("e7a9", "0123");
-    let (server, home) =
-        (Server::start(&[HEAD, BODY, &newer, &HEAD.replace("e7a9", "4567"), BODY]), TempDir::new().unwrap());
+fn every_file_comes_from_the_first_one_s_commit() {
+    let newer = HEAD.replace("c0ffee", "decade");
+    let server = Server::start(&[HEAD, BODY, &HEAD.replace("e7a9", "4567"), BODY, &newer]);
+    let home = TempDir::new().unwrap();
     let hub = server.hub(&home, &[]);
     hub.download("config.json").unwrap();
-    let path = hub.download("weights").unwrap().unwrap();
-    assert_eq!(path, home.path().join(SNAPSHOT).join("weights"));
-    assert_eq!(fs::read_link(path).unwrap(), Path::new("../../blobs/4567"));
-    assert!(server.requests()[4].starts_with("GET /owner/name/resolve/c0ffee/weights "));
+    // Python moves the branch while the model is being fetched.
+    fs::write(home.path().join("hub/models--owner--name/refs/main"), "decade").unwrap();
+    assert_eq!(hub.download("weights").unwrap().unwrap(), home.path().join(SNAPSHOT).join("weights"));
+    assert!(server.requests()[1..].iter().all(|request| request.contains("/resolve/c0ffee/")));
+    let message = hub.download("tokenizer.json").unwrap_err().to_string();
+    assert!(message.ends_with("offers commit decade instead of c0ffee"), "{message}");
+}
+
+#[test]
+fn a_revision_is_kept_under_its_own_name() {
+    let unknown = "404 Not Found\r\nx-error-code: RevisionNotFound\r\n\r\n";
+    let (server, home) = (Server::start(&[HEAD, BODY, unknown]), TempDir::new().unwrap());
+    let path = server.hub_at(Some("refs/pr/1"), &home, &[]).download("config.json").unwrap();
+    assert!(server.requests()[0].starts_with("HEAD /owner/name/resolve/refs%2Fpr%2F1/config.json "));
+    let cached = |revision| server.hub_at(revision, &home, &[]).cached("config.json");
+    assert_eq!([Some("refs/pr/1"), Some("c0ffee"), None].map(cached), [path.clone(), path, None]);
+
+    let message = server.hub_at(Some("v9"), &home, &[]).download("config.json").unwrap_err().to_string();
+    assert!(message.ends_with("has no revision v9"), "{message}");
+    for revision in ["", "../main", "/main", "a b"] {
+        assert!(Hub::new("owner/name", Some(revision), Settings::read(|_| Some("x".into()))).is_err());
+    }
+}
+
+#[test]
+fn only_a_404_for_the_file_means_that_it_is_absent() {
+    let bare = "404 Not Found\r\n\r\n";
+    let busy = ["429 Too Many Requests\r\nx-repo-commit: c0ffee\r\n\r\n"; 6];
+    let no_model = "404 Not Found\r\nx-error-code: RepoNotFound\r\n\r\n";
+    for replies in [&busy[..], &["403 Forbidden\r\n\r\n"], &[no_model], &[bare, bare]] {
+        let server = Server::start(&[&[HEAD, BODY], replies, &[bare, HEAD]].concat());
+        let home = TempDir::new().unwrap();
+        let hub = server.hub(&home, &[]);
+        hub.download("config.json").unwrap();
+        assert!(matches!(hub.download("absent.json"), Err(Error::Unreachable { .. })), "{replies:?}");
+        assert_eq!(server.requests().len(), 2 + replies.len());
+        // A mirror's 404 says no more than that, but this one has the commit's other file.
+        assert_eq!(hub.download("absent.json").unwrap(), None);
+        assert_eq!(server.hub(&home, &[("HF_HUB_OFFLINE", "1")]).download("absent.json").unwrap(), None);
+    }
 }
 
 #[test]
 fn takes_a_file_that_is_described_on_the_way() {
     let redirect = "307 Temporary Redirect\r\nx-repo-commit: c0ffee\r\nx-linked-etag: \"5ba2\"\r\nlocation: /cached\r\n\r\n";
-    let replies = [redirect, "200 OK\r\ncontent-length: 5\r\n\r\n", redirect, BODY, "404 Not Found\r\n\r\n"];
+    let replies = [redirect, "200 OK\r\ncontent-length: 5\r\n\r\n", redirect, BODY];
     let (server, home) = (Server::start(&replies), TempDir::new().unwrap());
     let hub = server.hub(&home, &[]);
     assert_eq!(fs::read(hub.download("config.json").unwrap().unwrap()).unwrap(), b"whole");
     assert_eq!(blobs(&home), ["5ba2"]);
-    assert_eq!(hub.download("absent.json").unwrap(), None);
 }
 
 #[test]
@@ -133,23 +176,29 @@ fn takes_the_token_file_and_the_cache_variable() {
 }
 
 #[test]
-fn a_broken_download_leaves_nothing() {
-    let broken: [&[&str]; 7] = [
-        &[HEAD, "200 OK\r\ncontent-length: 5\r\n\r\nwho"],
-        &[HEAD, "200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nwho\r\n"],
-        &[HEAD, "200 OK\r\n\r\nwho"],
-        &[HEAD, "500 Internal Server Error\r\ncontent-length: 5\r\n\r\nsorry"],
-        &["200 OK\r\ncontent-length: 6\r\n\r\n"],
-        &["200 OK\r\nx-repo-commit: c0ffee\r\netag: ../e7a9\r\ncontent-length: 5\r\n\r\n"],
-        &["503 Service Unavailable\r\n\r\n"],
+fn the_token_can_be_withheld() {
+    let (server, home) = (Server::start(&[HEAD, BODY]), TempDir::new().unwrap());
+    let variables = [("HF_TOKEN", "sesame"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")];
+    server.hub(&home, &variables).download("config.json").unwrap();
+    assert!(!server.requests().concat().contains("sesame"));
+}
+
+#[test]
+fn follows_every_form_of_location() {
+    let forms = [
+        ("blob?v=1", "/owner/name/resolve/c0ffee/blob?v=1"),
+        ("../../store/./blob", "/owner/name/store/blob"),
+        ("?signed", "/owner/name/resolve/c0ffee/weights?signed"),
+        ("/blob", "/blob"),
+        ("//STORAGE/blob", "/blob"),
     ];
-    for replies in broken {
-        let (server, home) = (Server::start(&[replies, &[HEAD, BODY]].concat()), TempDir::new().unwrap());
-        let hub = server.hub(&home, &[]);
-        let message = hub.download("weights").unwrap_err().to_string();
-        assert!(message.starts_with("owner/name: weights is not in the cache"), "{message}");
-        assert_eq!((hub.cached("weights"), blobs(&home)), (None, vec![]), "{replies:?}");
-        assert_eq!(fs::read(hub.download("weights").unwrap().unwrap()).unwrap(), b"whole");
+    for (location, path) in forms {
+        let storage = Server::start(&[BODY]);
+        let location = location.replace("//STORAGE", storage.url.trim_start_matches("http:"));
+        let server = Server::start(&[HEAD, &format!("302 Found\r\nlocation: {location}\r\n\r\n"), BODY]);
+        server.hub(&TempDir::new().unwrap(), &[]).download("weights").unwrap().unwrap();
+        let requests = [server.requests(), storage.requests()].concat();
+        assert!(requests[2].starts_with(&format!("GET {path} ")), "{requests:?}");
     }
 }
 

@@ -18,7 +18,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// An object in a JSON file. A field that is `null` counts as left out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Object {
     path: PathBuf,
     /// The fields that lead here, each followed by a dot.
@@ -31,6 +31,10 @@ impl Object {
         let fields = serde_json::from_str(&read_text(path)?)
             .map_err(|error| Error::file(path, format!("not a JSON object: {error}")))?;
         Ok(Self { path: path.into(), prefix: String::new(), fields })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields.keys().map(String::as_str).filter(|name| self.has(name))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -47,6 +51,25 @@ impl Object {
 
     pub fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T> {
         Ok(self.get(name)?.unwrap_or(default))
+    }
+
+    /// A switch. Unlike any other field, one that is `null` is off, as Python's `None` is.
+    pub fn switch_or(&self, name: &str, default: bool) -> Result<bool> {
+        self.get_or(name, default && !self.fields.contains_key(name))
+    }
+
+    /// Fails if a field is there.
+    pub fn refuse(&self, name: &str, cause: &str) -> Result<()> {
+        if self.has(name) { Err(self.error(name, cause)) } else { Ok(()) }
+    }
+
+    /// Fails if a field is there with any but the one value that is supported.
+    pub fn require(&self, name: &str, supported: impl Into<Value>) -> Result<()> {
+        let supported = supported.into();
+        match self.value(name).filter(|&value| *value != supported) {
+            Some(value) => Err(self.error(name, format!("{value} is not supported, only {supported}"))),
+            None => Ok(()),
+        }
     }
 
     /// A count or a length, which cannot be zero.
@@ -67,10 +90,7 @@ impl Object {
         Error::file(&self.path, format!("{}{name}: {cause}", self.prefix))
     }
 
-    /// The same text however the file was laid out.
-    pub fn canonical(&self) -> String {
-        let mut value = Value::Object(self.fields.clone());
-        value.sort_all_objects();
-        value.to_string()
+    pub fn to_value(&self) -> Value {
+        Value::Object(self.fields.clone())
     }
 }

@@ -11,8 +11,9 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::processors::roberta::RobertaProcessing;
 use tokenizers::{AddedToken, SplitDelimiterBehavior, Tokenizer};
 
-use super::{invalid, read_text};
+use super::vocabulary::invalid;
 use crate::Result;
+use crate::model::files::json::read_text;
 
 const START: &str = "<|startoftext|>";
 const END: &str = "<|endoftext|>";

@@ -87,6 +87,11 @@ impl Checkpoint {
         Ok(Self { path, tensors })
     }
 
+    /// Whether a model's weights are on this machine.
+    pub(crate) fn is_local(repository: &Repository) -> bool {
+        FILE_NAMES.iter().any(|name| repository.local(name).is_some())
+    }
+
     /// Every tensor's name and shape.
     pub fn shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.layout.shape.as_slice()))
@@ -109,8 +114,8 @@ impl Checkpoint {
         Error::file(&self.path, format!("tensor {name} {cause}"))
     }
 
-    /// Each tensor's name and a few runs of its bytes: enough to tell trained models apart.
-    pub(crate) fn sample(&self) -> impl Iterator<Item = u8> {
+    /// Each tensor's name and a few runs of its bytes, as a version 1 store's fingerprint takes them.
+    pub(crate) fn sample_v1(&self) -> impl Iterator<Item = u8> {
         const RUNS: usize = 4;
         const RUN_BYTES: usize = 64;
         self.tensors.iter().flat_map(|(name, tensor)| {
@@ -124,7 +129,7 @@ impl Checkpoint {
 impl Stored {
     /// The values in row-major order. They are borrowed from the file if it has them in that form.
     pub fn values(&self) -> Cow<'_, [f32]> {
-        let values = match self.layout.element.expect("only tensors of floats are handed out") {
+        let values = match self.element() {
             Element::F32 => aligned::<f32>(self.bytes()),
             Element::F16 => aligned::<f16>(self.bytes()).to_f32_vec().into(),
             Element::Bf16 => aligned::<bf16>(self.bytes()).to_f32_vec().into(),
@@ -134,6 +139,39 @@ impl Stored {
             offsets.iter().flat_map(|offset| (0..length).map(move |index| offset + index * stride)).collect()
         });
         offsets.into_iter().map(|offset| values[offset]).collect()
+    }
+
+    /// Runs of values from the first to the last: enough to tell trained models apart, from a few
+    /// pages of the file. They do not depend on how the values are stored.
+    pub(crate) fn sample(&self) -> impl Iterator<Item = f32> {
+        const RUNS: usize = 8;
+        const RUN_LENGTH: usize = 160;
+        let count: usize = self.layout.shape.iter().product();
+        let length = count.min(RUN_LENGTH);
+        let starts = (0..RUNS).map(move |run| (count - length) * run / (RUNS - 1));
+        starts.flat_map(move |start| start..start + length).map(|index| self.value(index))
+    }
+
+    /// The value at this place in row-major order.
+    fn value(&self, mut index: usize) -> f32 {
+        let mut offset = index;
+        if let Some(strides) = &self.layout.strides {
+            offset = 0;
+            for (length, stride) in self.layout.shape.iter().zip(strides).rev() {
+                offset += index % length * stride;
+                index /= length;
+            }
+        }
+        let bytes = |size: usize| &self.bytes()[offset * size..][..size];
+        match self.element() {
+            Element::F32 => bytemuck::pod_read_unaligned(bytes(4)),
+            Element::F16 => bytemuck::pod_read_unaligned::<f16>(bytes(2)).to_f32(),
+            Element::Bf16 => bytemuck::pod_read_unaligned::<bf16>(bytes(2)).to_f32(),
+        }
+    }
+
+    fn element(&self) -> Element {
+        self.layout.element.expect("only tensors of floats are handed out")
     }
 
     fn bytes(&self) -> &[u8] {

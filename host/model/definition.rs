@@ -1,0 +1,83 @@
+//! A model as its files define it, on no device.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use super::description::{Scoring, TowerWeights};
+use super::families::{self, Description, ReadTokenizer};
+use super::files::repository::Repository;
+use super::files::tokenizer::Tokenizer;
+use super::identity::{self, Identity, SourcesV1};
+use crate::resize::Resize;
+use crate::{Error, Result};
+
+/// All that is needed to run a model. Threads may share it.
+pub struct Definition {
+    pub image: TowerWeights,
+    pub text: TowerWeights,
+    pub resize: Resize,
+    pub scoring: Scoring,
+    repository: Repository,
+    read_tokenizer: ReadTokenizer,
+    tokenizer: OnceLock<Result<Tokenizer>>,
+    sources_v1: SourcesV1,
+}
+
+impl Definition {
+    /// Opens a folder, or a Hugging Face id at a branch, tag or commit.
+    pub fn open(model: &Path, revision: Option<&str>) -> Result<Self> {
+        let repository = Repository::at(model, revision)?;
+        let Description { image, text, resize, scoring, read_tokenizer, sources_v1 } =
+            families::describe(&repository)?;
+        let tokenizer = OnceLock::new();
+        Ok(Self { image, text, resize, scoring, repository, read_tokenizer, tokenizer, sources_v1 })
+    }
+
+    /// The hub id or the canonical folder.
+    pub fn name(&self) -> String {
+        self.repository.name()
+    }
+
+    /// Reads the tokenizer, if there is one, and a sample of the weights.
+    pub fn identity(&self) -> Identity {
+        let (fingerprint_v1, other_fingerprint_v1) = self.sources_v1.fingerprints();
+        Identity {
+            name: self.name(),
+            revision: self.repository.commit().map(str::to_owned),
+            fingerprint: identity::fingerprint(
+                [&self.image, &self.text],
+                &self.resize,
+                self.tokenizer().ok(),
+            ),
+            fingerprint_v1,
+            other_fingerprint_v1,
+        }
+    }
+
+    /// It is read on first use, as images need none.
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        let tokenizer = self.tokenizer.get_or_init(|| (self.read_tokenizer)(&self.repository, &self.text));
+        tokenizer.as_ref().map_err(|error| match error {
+            Error::File { path, cause } => Error::file(path, cause),
+            Error::Unreachable { model, cause } => {
+                Error::Unreachable { model: model.clone(), cause: cause.clone() }
+            }
+            other => Error::Invalid(other.to_string()),
+        })
+    }
+}
+
+/// The commit of a hub model that made a version 1 store, if the cache holds it. Such a store knows
+/// only its model's name and fingerprint. This makes no request.
+pub fn cached_revision_v1(model: &Path, fingerprint: &str) -> Option<String> {
+    Repository::open(model).ok()?.cached_commits().into_iter().find_map(|repository| {
+        let (usual, other) = families::describe(&repository).ok()?.sources_v1.fingerprints();
+        let matches = usual == fingerprint || other.as_deref() == Some(fingerprint);
+        repository.commit().filter(|_| matches).map(str::to_owned)
+    })
+}
+
+const _: () = {
+    const fn is_shared_by_threads<T: Send + Sync>() {}
+    is_shared_by_threads::<Definition>();
+};

@@ -1,0 +1,196 @@
+//! What tells one model's embeddings from another's. Stores keep these hashes, so they must never change.
+
+use serde_json::Value;
+
+use super::description::{
+    EncoderShape, HeadWeights, InputWeights, LayerWeights, LinearWeights, MlpWeights, NormWeights,
+    TowerWeights,
+};
+use super::files::checkpoint::{Checkpoint, Stored};
+use super::files::tokenizer::Tokenizer;
+use crate::resize::{Resize, Size};
+
+/// Their ids show a tokenizer's rules: its cleaning, its special tokens, and the sides that it pads and cuts.
+const PROBE: &str = "A Photo of  the dog's 12 crème brûlées, 猫!";
+const PROBE_REPEATS: [usize; 3] = [0, 1, 100];
+
+/// Which model this is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// The hub id or the canonical folder: what to load to get this model again.
+    pub name: String,
+    /// The hub's commit. A folder has none.
+    pub revision: Option<String>,
+    /// A hash of the towers and the preprocessing, then `-` and a hash of the tokenizer if there is one.
+    /// It does not depend on how the files are written. Compare it with [`Identity::matches`].
+    pub fingerprint: String,
+    /// The hash that a version 1 store holds. Compare it with [`Identity::matches_v1`].
+    pub fingerprint_v1: String,
+    pub(super) other_fingerprint_v1: Option<String>,
+}
+
+impl Identity {
+    /// Whether a stored [`Identity::fingerprint`] is this model's. A copy that lacks its tokenizer is
+    /// the same model.
+    pub fn matches(&self, fingerprint: &str) -> bool {
+        self.fingerprint.split('-').zip(fingerprint.split('-')).all(|(own, other)| own == other)
+    }
+
+    /// Whether this model made a version 1 store that holds `fingerprint`.
+    pub fn matches_v1(&self, fingerprint: &str) -> bool {
+        self.fingerprint_v1 == fingerprint || self.other_fingerprint_v1.as_deref() == Some(fingerprint)
+    }
+}
+
+pub fn fingerprint(towers: [&TowerWeights; 2], resize: &Resize, tokenizer: Option<&Tokenizer>) -> String {
+    let mut hash = Hash::new();
+    towers.into_iter().for_each(|tower| hash.tower(tower));
+    let scaled = match resize.size {
+        Size::ShortSide(side) => [side, 0],
+        Size::Exact { width, height } => [width, height],
+    };
+    let (width, height) = resize.output();
+    hash.words(scaled.into_iter().chain([width, height, resize.filter as u32]));
+
+    let Some(tokenizer) = tokenizer else { return hash.finish() };
+    let mut texts = Hash::new();
+    tokenizer.tokens().for_each(|token| texts.bytes(token.bytes().chain([0])));
+    for repeats in PROBE_REPEATS {
+        texts.words(tokenizer.encode(&PROBE.repeat(repeats)).unwrap_or_default());
+    }
+    format!("{}-{}", hash.finish(), texts.finish())
+}
+
+/// What a version 1 store's fingerprint is made of: the files' whole JSON, and every tensor.
+pub struct SourcesV1 {
+    pub config: Value,
+    pub preprocessing: Value,
+    /// A hub model may have two files of preprocessing. Which one counted depended on what was cached.
+    pub other_preprocessing: Option<Value>,
+    pub checkpoint: Checkpoint,
+}
+
+impl SourcesV1 {
+    /// With [`Self::preprocessing`], and with the other.
+    pub fn fingerprints(&self) -> (String, Option<String>) {
+        let fingerprint = |preprocessing: &Value| {
+            let mut hash = Hash::new();
+            for mut settings in [self.config.clone(), preprocessing.clone()] {
+                settings.sort_all_objects();
+                round_as_v1(&mut settings);
+                hash.bytes(settings.to_string().bytes());
+            }
+            hash.bytes(self.checkpoint.sample_v1());
+            hash.finish()
+        };
+        (fingerprint(&self.preprocessing), self.other_preprocessing.as_ref().map(fingerprint))
+    }
+}
+
+/// Version 1 read a number as its digits times a power of ten, each rounded first. For a number of many
+/// digits that may be the double next to the right one.
+fn round_as_v1(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(round_as_v1),
+        Value::Object(fields) => fields.values_mut().for_each(round_as_v1),
+        Value::Number(number) if number.is_f64() => {
+            let text = number.to_string();
+            let (decimal, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+            let places = decimal.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32);
+            let exponent = exponent.parse::<i32>().expect("an exponent is an integer") - places;
+            let [digits, power] = [decimal.replace('.', ""), format!("1e{}", exponent.abs())]
+                .map(|text| text.parse::<f64>().expect("these are numbers"));
+            *value = Value::from(if exponent < 0 { digits / power } else { digits * power });
+        }
+        _ => {}
+    }
+}
+
+/// FNV-1a, since the standard library's hashes may change between releases.
+///
+/// Each part of a description is taken apart in full, so that a new field cannot be forgotten.
+struct Hash(u64);
+
+impl Hash {
+    fn new() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+
+    fn finish(&self) -> String {
+        format!("{:016x}", self.0)
+    }
+
+    fn bytes(&mut self, bytes: impl IntoIterator<Item = u8>) {
+        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        self.0 = bytes.into_iter().fold(self.0, step);
+    }
+
+    fn words(&mut self, words: impl IntoIterator<Item = u32>) {
+        self.bytes(words.into_iter().flat_map(u32::to_le_bytes));
+    }
+
+    fn tensors<'a>(&mut self, tensors: impl IntoIterator<Item = &'a Stored>) {
+        self.words(tensors.into_iter().flat_map(Stored::sample).map(f32::to_bits));
+    }
+
+    fn tower(&mut self, tower: &TowerWeights) {
+        let TowerWeights {
+            config,
+            tokens,
+            dimension,
+            input,
+            positions,
+            first_norm,
+            causal,
+            layers,
+            last_norm,
+            head,
+        } = tower;
+        let &EncoderShape { width, mlp, heads, layers: depth, activation, epsilon } = config;
+        self.words([width, mlp, heads, depth, *tokens, *dimension].map(|size| size as u32));
+        self.words([activation as u32, epsilon.to_bits(), u32::from(*causal)]);
+        match input {
+            InputWeights::Patches { geometry, scale, shift, projection, class_token } => {
+                // In f32, as files give the same mean to more digits or fewer. Adding zero turns -0 into 0.
+                let values = scale.iter().chain(shift).map(|&value| (value as f32 + 0.0).to_bits());
+                self.words(values.chain([geometry.patch as u32]));
+                self.linear(projection);
+                self.tensors(class_token);
+            }
+            InputWeights::Tokens { vocabulary, table } => {
+                self.words([*vocabulary as u32]);
+                self.tensors([table]);
+            }
+        }
+        self.tensors([positions]);
+        first_norm.iter().chain([last_norm]).for_each(|norm| self.norm(norm));
+        for LayerWeights { norm, qkv, out, mlp } in layers {
+            self.norm(norm);
+            qkv.iter().chain([out]).for_each(|layer| self.linear(layer));
+            self.mlp(mlp);
+        }
+        match head {
+            HeadWeights::Token(projection) => self.linear(projection),
+            HeadWeights::Probe { probe, qkv, out, mlp } => {
+                self.tensors([probe]);
+                self.linear(qkv);
+                self.linear(out);
+                self.mlp(mlp);
+            }
+        }
+    }
+
+    fn mlp(&mut self, MlpWeights { norm, up, down }: &MlpWeights) {
+        self.norm(norm);
+        self.linear(up);
+        self.linear(down);
+    }
+
+    fn linear(&mut self, LinearWeights { inputs: _, weight, bias }: &LinearWeights) {
+        self.tensors([weight].into_iter().chain(bias));
+    }
+
+    fn norm(&mut self, NormWeights { gamma, beta }: &NormWeights) {
+        self.tensors([gamma, beta]);
+    }
+}
