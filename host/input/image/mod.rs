@@ -3,6 +3,7 @@
 //! The content decides the format, not the file's name. EXIF orientation is applied, 16-bit samples
 //! are scaled to 8 bits, CMYK is converted, alpha is dropped and an animation is its first frame.
 
+mod baseline;
 mod common;
 mod exif;
 mod gif;
@@ -20,6 +21,7 @@ use ::image::{DynamicImage, ImageFormat};
 
 pub use ::image::RgbImage;
 
+pub use self::baseline::{BaselineJpeg, Component, HuffmanCodes};
 use crate::{Error, Result, panics};
 
 /// The most pixels that an image may have. A larger one is refused from its header.
@@ -131,12 +133,7 @@ impl<'a> Decoder<'a> {
 
     /// Width and height as shown.
     pub fn size(&self) -> (u32, u32) {
-        use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
-        let (width, height) = self.stored;
-        match self.orientation {
-            Rotate90 | Rotate90FlipH | Rotate270 | Rotate270FlipH => (height, width),
-            _ => (width, height),
-        }
+        shown_size(self.stored, self.orientation)
     }
 
     /// The length of the decoded image.
@@ -165,6 +162,15 @@ impl<'a> Decoder<'a> {
         }
         out.copy_from_slice(&self.decode()?);
         Ok(())
+    }
+}
+
+/// Width and height once an image of the stored size has been turned upright.
+fn shown_size((width, height): (u32, u32), orientation: Orientation) -> (u32, u32) {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    match orientation {
+        Rotate90 | Rotate90FlipH | Rotate270 | Rotate270FlipH => (height, width),
+        _ => (width, height),
     }
 }
 
