@@ -1,190 +1,150 @@
-"""Times `ferroclip embed --out` against a PyTorch DataLoader, from JPEG files on disk to embeddings on disk.
+"""Races `ferroclip embed --out` against DALI feeding a compiled tower, from JPEG files to embeddings.
 
-    python benches/collection.py target/release/ferroclip MODEL_FOLDER
+    python benches/collection.py target/release/ferroclip FOLDER
 
-For each image size it runs ferroclip on N and on 10 N files, and measures the two ceilings: the model
-alone and decoding alone. The files are hard links to 1,024 distinct JPEGs, all in the page cache.
+FOLDER keeps the sets of files and the seeded checkpoints between runs, in 3 GB. Start-up is left out
+on every side, and the sides take turns. docs/benchmarks.md describes the sets and the sides.
 """
 
 import argparse
-import json
-import multiprocessing
+import contextlib
+import importlib.util
 import os
 import subprocess
-import tempfile
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from PIL import Image
+from files import sets
+from files.sides import Library, Peer, Program, Side
 
-PHOTOS = Path(__file__).resolve().parent.parent / "tests/fixtures/inputs/images"
-SIZES = [(640, 480), (256, 256)]
-DISTINCT = 1024
-BATCH = 256
+SEEDED = Path(__file__).resolve().parent.parent / "scripts/seeded.py"
+SIGLIP, CLIP = "siglip-b16", "clip-b32"
+PEERS = ["dali", "dali-overlapped", "nvjpeg"]
 
 
 @dataclass
-class Job:
-    """One whole process."""
+class Heat:
+    """A set of files under some conditions, and the models that it is run with by default."""
 
-    seconds: float
-    peak_bytes: int
-    output: str
+    files: str
+    models: list[str]
+    cores: int | None = None
 
 
-def make_files(folder: Path, size: tuple[int, int], count: int) -> None:
-    """Fills ten folders with `count` files each: crops of photos, with a camera's noise."""
-    names = ["rocket-640x427.jpg", "cat-progressive.jpg", "plain.png"]
-    photos = [Image.open(PHOTOS / name).convert("RGB") for name in names]
-    noise = np.random.default_rng(0).normal(0, 6, (size[1] + DISTINCT, size[0], 3)).astype(np.int16)
-    paths = [folder / str(part) / f"{index:06}.jpg" for part in range(10) for index in range(count)]
+HEATS = {
+    "640x480": Heat("640x480", [SIGLIP, CLIP]),
+    "256x256": Heat("256x256", [SIGLIP, CLIP]),
+    "web-mixed": Heat("web-mixed", [SIGLIP, CLIP]),
+    "12mp": Heat("12mp", [SIGLIP]),
+    "640x480-4-cores": Heat("640x480", [SIGLIP], cores=4),
+    "256x256-tars": Heat("256x256-tars", [CLIP]),
+    "640x480-detailed": Heat("640x480-detailed", [SIGLIP, CLIP]),
+    "web": Heat("web", [SIGLIP]),
+}
 
-    def draw(index: int) -> None:
-        photo = photos[index % len(photos)]
-        left, top, right, bottom = np.random.default_rng(index).uniform(0, 0.25, 4)
-        box = (left * photo.width, top * photo.height, (1 - right) * photo.width, (1 - bottom) * photo.height)
-        pixels = (
-            np.asarray(photo.resize(size, Image.Resampling.BILINEAR, box)) + noise[index : index + size[1]]
-        )
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(paths[index], quality=90)
 
-    for part in range(10):
-        (folder / str(part)).mkdir(parents=True)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("ferroclip", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sets", nargs="*", choices=HEATS, default=list(HEATS), help="default: all")
+    parser.add_argument("--photos", type=Path, help="a folder of your own JPEGs, as one more set")
+    parser.add_argument("--models", nargs="+", help="names in scripts/seeded.py, or in FOLDER/models")
+    has_dali = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")
+    peers = PEERS[:2] if has_dali else PEERS[2:]
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=peers, help=f"default: {' '.join(peers)}"
+    )
+    parser.add_argument("--library", type=Path, help="the example `library`, built, as one more side")
+    parser.add_argument("--other", type=Path, help="another ferroclip program, as one more side")
+    parser.add_argument("--device", default="cuda", help="for the ferroclip programs (default: cuda)")
+    return parser.parse_args()
+
+
+def enter(arguments: argparse.Namespace, ending: contextlib.ExitStack) -> dict[str, Side]:
+    """The sides for one model."""
+    sides: dict[str, Side] = {"ferroclip": Program(arguments.ferroclip, arguments.device)}
+    if arguments.library:
+        sides["library"] = Library(arguments.library, arguments.device)
+    if arguments.other:
+        sides["other"] = Program(arguments.other, arguments.device)
+    for loader in arguments.peers:
+        sides[loader] = peer = Peer(loader)
+        ending.callback(peer.process.kill)
+    return sides
+
+
+def prepare(model: Path, sides: dict[str, Side]) -> None:
+    if not model.exists():
+        subprocess.run([sys.executable, SEEDED, model.parent, model.name], check=True, stdout=sys.stderr)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(draw, range(min(DISTINCT, len(paths)))))
-    for index in range(DISTINCT, len(paths)):
-        paths[index].hardlink_to(paths[index % DISTINCT])
+        # A peer that fails here has said why, and fails again in each of its turns.
+        for side in sides.values():
+            pool.submit(side.prepare, model)
 
 
-def run(*command: str | Path) -> Job:
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        errors.seek(0)
-        if status != 0:
-            raise SystemExit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
-        return Job(seconds, usage.ru_maxrss * 1024, output.read())
+def table_row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
-def embeddings_in(store: Path) -> np.ndarray:
-    parts = sorted(store.glob("img_emb/*.npy"), key=lambda part: int(part.stem.rpartition("_")[2]))
-    return np.concatenate([np.load(part) for part in parts])
-
-
-def least_cosine(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Over the rows of `ours`. Rounding to f16 has left them not quite of unit length."""
-    a, b = ours.astype(np.float32), theirs[: len(ours)].astype(np.float32)
-    return float(((a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min())
-
-
-def pytorch(model_folder: Path, jobs: list[tuple[list[Path], Path]], workers: int) -> list[float]:
-    """The seconds for each job, from the start of its workers. Loading the model is left out."""
-    import torch
-    import transformers
-
-    device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
-    model = transformers.AutoModel.from_pretrained(model_folder, dtype=dtype).to(device).eval()
-    clip = model.config.model_type == "clip"
-    kind = transformers.CLIPImageProcessorPil if clip else transformers.SiglipImageProcessorPil
-    processor = kind.from_pretrained(model_folder)
-
-    def load(paths: list[Path]) -> Any:
-        images = [Image.open(path).convert("RGB") for path in paths]
-        return processor(images, return_tensors="pt").pixel_values.to(dtype)
-
-    @torch.inference_mode()
-    def embed(pixels: Any) -> Any:
-        features = model.get_image_features(pixel_values=pixels.to(device, non_blocking=True)).pooler_output
-        return torch.nn.functional.normalize(features.float(), dim=1).half()
-
-    embed(load(jobs[0][0][:BATCH])).cpu()
-    seconds = []
-    for files, out in jobs:
-        start = time.perf_counter()
-        dataset: Any = files
-        loader = torch.utils.data.DataLoader(
-            dataset,
-            BATCH,
-            num_workers=workers,
-            collate_fn=load,
-            pin_memory=device == "cuda",
-            multiprocessing_context="fork",
-        )
-        np.save(out, torch.cat([embed(pixels) for pixels in loader]).cpu().numpy())
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
-def measure(ferroclip: list[str | Path], folder: Path, count: int, model_rate: float) -> tuple[float, float]:
-    """Prints ferroclip's figures for one size. Returns its rates with start-up and without."""
-    files = folder / "files"
-    decoding = json.loads(run(*ferroclip, "decode", files / "0", files / "1").output)
-    decode_rate = decoding["images"] / decoding["seconds"]
-    small = run(*ferroclip, "embed", files / "0", "--out", folder / "small")
-    large = run(*ferroclip, "embed", files, "--out", folder / "large")
-    if len(embeddings_in(folder / "large")) != 10 * count:
-        raise SystemExit("ferroclip did not write a row for each file")
-
-    whole, running = 10 * count / large.seconds, 9 * count / (large.seconds - small.seconds)
-    ceiling = min(model_rate, decode_rate)
-    print(f"  {'model alone':30}{model_rate:8,.0f} images/s")
-    print(f"  {'decoding alone':30}{decode_rate:8,.0f} images/s")
-    for name, rate in [("ferroclip, start-up included", whole), ("ferroclip, start-up left out", running)]:
-        print(f"  {name:30}{rate:8,.0f} images/s, {rate / ceiling:.0%} of the lower ceiling")
-    for name, job in [(f"N = {count:,}", small), ("10 N", large)]:
-        print(f"  {name:30}{job.seconds:8.2f} s, peak memory {job.peak_bytes / 2**20:,.0f} MiB")
-    time_ratio, memory_ratio = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
-    print(f"  {'10 N over N':30}{time_ratio:8.2f}x the time, {memory_ratio:.2f}x the memory")
-    return whole, running
+def race(heats: dict[str, Heat], files: dict[str, sets.FileSet], sides: dict[str, dict[str, Side]]) -> bool:
+    """Prints each row as soon as it is known, and the details at the end. Returns whether nothing failed."""
+    names = list(next(iter(sides.values())))
+    columns = [*names, *(f"Over {name}" for name in names if name in PEERS)]
+    print(table_row("Images a second", "KB a file", "Model", *columns))
+    print(table_row("---", "---:", "---", *["---:"] * len(columns)), flush=True)
+    details, whole = [], True
+    for title, heat in heats.items():
+        cores = sorted(os.sched_getaffinity(0))[: heat.cores]
+        for model in heat.models:
+            cells, rates = {}, {}
+            for name, side in sides[model].items():
+                try:
+                    if figure := side.measure(files[heat.files], cores):
+                        cells[name], rates[name] = f"{figure.rate:,.0f}", figure.rate
+                        details.append(table_row(title, model, name, figure.detail))
+                except (OSError, RuntimeError) as error:
+                    print(f"{name} failed on {title}: {error}", file=sys.stderr)
+                    cells[name], whole = "failed", False
+            if ours := rates.get("ferroclip"):
+                cells |= {f"Over {name}": f"{ours / rate:.2f}x" for name, rate in rates.items()}
+            kilobytes = f"{files[heat.files].mean_bytes / 1e3:,.0f}"
+            print(table_row(title, kilobytes, model, *(cells.get(name, "") for name in columns)), flush=True)
+    print(f"\n{table_row('Files', 'Model', 'Side', 'Jobs or settings')}\n{table_row(*['---'] * 4)}")
+    print(*details, sep="\n")
+    return whole
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("binary", type=Path)
-    parser.add_argument("model", type=Path, help="a folder that both ferroclip and transformers can load")
-    parser.add_argument("--images", type=int, default=6144, help="N (default %(default)s)")
-    parser.add_argument("--workers", type=int, default=16, help="the DataLoader's (default %(default)s)")
-    parser.add_argument("--no-pytorch", action="store_true", help="measure ferroclip alone")
-    args = parser.parse_args()
-    ferroclip: list[str | Path] = [args.binary.resolve(), "--model", args.model]
+    arguments, start = parse_arguments(), time.perf_counter()
+    heats = {name: HEATS[name] for name in arguments.sets}
+    needed = list(dict.fromkeys(heat.files for heat in heats.values()))
+    if arguments.photos:
+        heats["own"] = Heat("own", [SIGLIP, CLIP])
+    if not heats:
+        raise SystemExit("there is no set to race on")
+    for heat in heats.values():
+        heat.models = arguments.models or heat.models
 
-    print(run(*ferroclip, "info").output)
-    print("With start-up, a rate is that of the whole 10 N process. Without, it is 9 N over the extra time.")
-    # The first line of `bench` starts with the images a second at the full batch.
-    model_rate = float(run(*ferroclip, "bench").output.split()[0])
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = [Path(scratch) / f"{width}x{height}" for width, height in SIZES]
-        # A child's peak memory starts from its parent's, so large work is kept out of this process.
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(make_files, [folder / "files" for folder in folders], SIZES, [args.images] * 2))
-        # The driver compiles each kernel once, and keeps it.
-        run(*ferroclip, "embed", folders[1] / "files/0", "--out", Path(scratch) / "warm-up")
-
-        rates = []
-        for folder in folders:
-            kibibytes = np.mean([file.stat().st_size for file in (folder / "files/0").glob("000*")]) / 1024
-            print(f"\n{folder.name}, quality 90, {kibibytes:.0f} KiB a file", flush=True)
-            rates.append(measure(ferroclip, folder, args.images, model_rate))
-        if args.no_pytorch:
-            return
-
-        # Twice N gives each worker three whole batches.
-        jobs = [(sorted(folder.glob("files/[01]/*")), folder / "pytorch.npy") for folder in folders]
-        times = pytorch(args.model, jobs, args.workers)
-        print(f"\nPyTorch on 2 N images, with its {args.workers} workers' start-up but not the model's")
-        for folder, (files, out), seconds, (whole, running) in zip(folders, jobs, times, rates, strict=True):
-            rate, cosine = len(files) / seconds, least_cosine(embeddings_in(folder / "small"), np.load(out))
-            print(
-                f"  {folder.name}  {rate:8,.0f} images/s; ferroclip is {whole / rate:.1f}x with start-up"
-                f" and {running / rate:.1f}x without; least cosine between the two {cosine:.5f}"
-            )
+    folder = arguments.folder.resolve()
+    with contextlib.ExitStack() as ending:
+        models = dict.fromkeys(model for heat in heats.values() for model in heat.models)
+        sides = {model: enter(arguments, ending) for model in models}
+        with ThreadPoolExecutor() as pool:
+            preparing = pool.map(prepare, [folder / "models" / model for model in sides], sides.values())
+            files = sets.make(folder / "sets", needed, arguments.photos)
+            list(preparing)
+        print(
+            f"Ready after {time.perf_counter() - start:.0f} s, with {len(os.sched_getaffinity(0))} cores.\n"
+        )
+        whole = race(heats, files, sides)
+    print(f"\nFinished after {time.perf_counter() - start:.0f} s.")
+    sys.exit(0 if whole else 1)
 
 
 if __name__ == "__main__":

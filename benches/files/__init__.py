@@ -1,0 +1,1 @@
+"""The parts of collection.py's race: its sets of files, and its sides."""
