@@ -100,7 +100,7 @@ impl<'a> Definitions<'a> {
         let ((in_frame, []), (in_scan, [])) = (in_frame.as_chunks(), in_scan.as_chunks()) else {
             return None;
         };
-        if bits != 8 || *scan_count != count || [in_frame.len(), in_scan.len()] != [usize::from(count); 2] {
+        if bits != 8 || [usize::from(*scan_count), in_frame.len(), in_scan.len()] != [usize::from(count); 3] {
             return None;
         }
 
