@@ -50,7 +50,9 @@ pub struct Patches {
 pub enum Sequences<'a, B: Backend> {
     /// Every sequence has this many tokens.
     Equal(usize),
-    /// Sequence `i` is rows `starts[i]..starts[i + 1]`.
+    /// Sequence `i` is rows `starts[i]..starts[i + 1]`. The starts must never decrease, or a GPU's blocks
+    /// would race, so only this crate can make one, from the lengths of texts.
+    #[non_exhaustive]
     Ragged {
         /// One more than there are sequences.
         starts: &'a B::Indices,

@@ -1,12 +1,14 @@
 //! `cargo bench`: every ladder and the choices around it, ending in one table. See docs/benchmarks.md.
 //!
 //! `cargo test --bench kernels` is a dry run: each benchmark once, on tiny sizes, and in the simulator if
-//! there is no GPU.
+//! there is no GPU. With `FERROCLIP_REQUIRE_GPU=1`, having none is an error.
 
 mod cublas;
 mod devices;
 mod memory;
 mod products;
+#[path = "../../tests/support/gpu.rs"]
+mod real_gpu;
 mod suite;
 mod table;
 
@@ -32,16 +34,16 @@ fn main() -> ExitCode {
 /// Returns what the table's reader should know: the hardware, and what was left out.
 fn run(suite: &mut Suite) -> Result<String> {
     let cpu = format!("CPU: {} threads.", rayon::current_num_threads());
-    let gpu = match Gpu::open(0) {
-        Err(Error::NoGpu(_)) if suite.dry_run => Gpu::simulator(),
-        Err(why @ Error::NoGpu(_)) => {
+    let gpu = match real_gpu::reason_to_skip() {
+        Some(_) if suite.dry_run => Gpu::simulator(),
+        Some(why) => {
             devices::compare(suite, None)?;
             return Ok(format!(
                 "{cpu} Left out, as there is {why}: the ladders, block sizes, activations, fused convolution, \
                  attention, launches and cuBLAS."
             ));
         }
-        gpu => gpu?,
+        None => Gpu::open(0)?,
     };
     let cublas = Cublas::open(&gpu);
     products::run(suite, &gpu, cublas.as_ref().ok())?;

@@ -44,6 +44,7 @@ pub mod patches;
 pub mod pool;
 pub mod reduce;
 pub mod resize;
+pub mod scan;
 pub mod softmax;
 pub mod transpose;
 

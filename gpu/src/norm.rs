@@ -3,7 +3,7 @@
 //! A team of threads takes each row, as [`crate::row`] describes. The variance is taken about the
 //! mean, because `E[x²] − E[x]²` cancels when the mean is large.
 
-use crate::arch::{abs, lane, rsqrt, WARP};
+use crate::arch::{abs, lane, rsqrt, sync_warp, WARP};
 use crate::element::Float;
 use crate::epilogue::Squares;
 use crate::reduce::{Block, Max, Sum, Team, Thread, Warp};
@@ -55,6 +55,8 @@ pub struct Centre<T> {
 fn centre<T: Float, const N: usize>(p: &Centre<T>, row: Row<T, Warp, N>) {
     let mean = row.mean();
     let squares = row.squares_about(mean);
+    // Every lane has read the row's first value, which one of them is about to write.
+    sync_warp();
     row.write(p.x.data, |_, x| x - mean);
     let mut part = lane();
     while part < p.squares.parts {

@@ -5,9 +5,10 @@
 
 use core::ops::{Index, IndexMut};
 
-/// CUDA's `#pragma unroll`: `unroll!(for i in 0..N { ... })`, for a constant `N` of at most 32.
+/// CUDA's `#pragma unroll`: `unroll!(for i in 0..N { ... })`, for a constant `N`.
 ///
-/// libnvvm unrolls only small loops by itself. The body becomes a closure, so it cannot `break`.
+/// libnvvm unrolls only small loops by itself. This writes out the first 32 steps, and leaves any more to
+/// a loop, so nest two to unroll more. The body becomes a closure, so it cannot `break`.
 #[macro_export]
 macro_rules! unroll {
     (for $i:ident in 0..$($rest:tt)+) => {
@@ -22,21 +23,28 @@ macro_rules! unroll {
 }
 
 #[doc(hidden)]
-#[cfg(target_os = "cuda")]
+#[cfg_attr(target_os = "cuda", inline(always))]
+#[cfg_attr(not(target_os = "cuda"), inline)]
+pub fn repeat(count: u32, body: impl FnMut(u32)) {
+    #[cfg(target_os = "cuda")]
+    written_out(count, body);
+    // The CPU gains nothing from the copies, and would take long to compile them.
+    #[cfg(not(target_os = "cuda"))]
+    (0..count).for_each(body);
+}
+
+#[cfg(any(target_os = "cuda", test))]
 #[inline(always)]
-pub fn repeat(count: u32, mut body: impl FnMut(u32)) {
+fn written_out(count: u32, mut body: impl FnMut(u32)) {
     macro_rules! each {
         ($($i:literal)*) => { $(if $i >= count { return } body($i);)* };
     }
     each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
-}
-
-#[doc(hidden)]
-#[cfg(not(target_os = "cuda"))]
-#[inline]
-pub fn repeat(count: u32, body: impl FnMut(u32)) {
-    assert!(count <= 32, "unroll! takes at most 32 steps");
-    (0..count).for_each(body);
+    let mut i = 32;
+    while i < count {
+        body(i);
+        i += 1;
+    }
 }
 
 /// An array indexed by `u32`, the GPU's own integer and the type of [`unroll!`]'s counter.
@@ -88,5 +96,17 @@ impl<T, const N: usize> IndexMut<u32> for Registers<T, N> {
     #[inline(always)]
     fn index_mut(&mut self, i: u32) -> &mut T {
         &mut self.0[i as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_gpus_unrolling_takes_every_step() {
+        for count in [0, 1, 31, 32, 33, 100] {
+            let mut steps = Vec::new();
+            super::written_out(count, |i| steps.push(i));
+            assert!(steps.into_iter().eq(0..count), "{count}");
+        }
     }
 }

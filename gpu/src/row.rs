@@ -100,7 +100,7 @@ impl<T: Float, Members: Team, const N: usize> Row<T, Members, N> {
 
     /// The reduction of `terms(column, values)` over the whole row.
     #[inline(always)]
-    pub fn reduce<R: Reduction>(&self, terms: impl Fn(u32, Vector<N>) -> Vector<N>) -> f32 {
+    pub fn reduce<R: Reduction<Value = f32>>(&self, terms: impl Fn(u32, Vector<N>) -> Vector<N>) -> f32 {
         let mut mine = R::IDENTITY;
         self.for_each(|column, values| {
             mine = R::combine(mine, terms(column, values).reduce(R::combine));
@@ -110,7 +110,7 @@ impl<T: Float, Members: Team, const N: usize> Row<T, Members, N> {
 
     /// The reduction of `term(value)` over the whole row.
     #[inline(always)]
-    pub fn reduce_values<R: Reduction>(&self, term: impl Fn(f32) -> f32) -> f32 {
+    pub fn reduce_values<R: Reduction<Value = f32>>(&self, term: impl Fn(f32) -> f32) -> f32 {
         self.reduce::<R>(|_, values| values.map(&term))
     }
 

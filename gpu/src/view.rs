@@ -100,7 +100,7 @@ impl<T: Copy, S: Space> View<T, S> {
     pub fn load<V: Copy>(self, index: u32) -> V {
         let pointer = self.pointer::<V>(index);
         #[cfg(not(target_os = "cuda"))]
-        simulated::check_race::<V>(Access::Read, self.at(index).space);
+        simulated::check_race(Access::Read, pointer, self.at(index).space);
         // SAFETY: the launch promised that accesses are in bounds and aligned.
         unsafe { pointer.read() }
     }
@@ -111,7 +111,7 @@ impl<T: Copy, S: Space> View<T, S> {
     pub fn store<V: Copy>(self, index: u32, value: V) {
         let pointer = self.pointer::<V>(index);
         #[cfg(not(target_os = "cuda"))]
-        simulated::check_race::<V>(Access::Write, self.at(index).space);
+        simulated::check_race(Access::Write, pointer, self.at(index).space);
         // SAFETY: the launch promised that accesses are in bounds, aligned and free of races.
         unsafe { pointer.write(value) }
     }
@@ -158,7 +158,7 @@ impl<T> Global<T> {
     /// A view of `len` elements at a device address.
     ///
     /// # Safety
-    /// Only a kernel may access it, and only while the memory is allocated.
+    /// It goes only into launches, and only while the memory is allocated.
     pub unsafe fn new(address: u64, len: u32) -> Self {
         Self { pointer: address as *mut T, len, space: GlobalSpace }
     }
@@ -172,6 +172,20 @@ impl<T> Global<T> {
     #[inline(always)]
     pub fn is_some(self) -> bool {
         !self.pointer.is_null()
+    }
+}
+
+impl Global<u32> {
+    /// Sets `bits` in element `index`. Any threads may do so at once, and in any order the result is the
+    /// same. A plain read or write of that element meanwhile is still a race.
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
+    pub fn atomic_or(self, index: u32, bits: u32) {
+        let pointer = self.pointer::<u32>(index);
+        #[cfg(not(target_os = "cuda"))]
+        simulated::check_race(Access::Atomic, pointer, self.space);
+        // SAFETY: the launch promised that accesses are in bounds, aligned and free of races.
+        unsafe { arch::atomic_or(pointer, bits) }
     }
 }
 

@@ -96,8 +96,7 @@ impl Backend for Gpu {
     }
 
     fn replay(&self, recording: &mut Recording, operations: impl FnOnce() -> Result<()>) -> Result<()> {
-        // SAFETY: the trait asks this of its callers, which are all in this crate.
-        unsafe { self.run_recorded(recording, operations) }
+        self.run_recorded(recording, operations)
     }
 
     fn embed_patches(
@@ -185,7 +184,10 @@ impl Backend for Gpu {
     ) -> Result<()> {
         let attention = match *sequences {
             Sequences::Equal(tokens) => Attention::new(heads, tokens),
-            Sequences::Ragged { starts, longest } => Attention::new(heads, longest).ragged(starts),
+            // SAFETY: only this crate can make that variant, and it promises that the starts are in order.
+            Sequences::Ragged { starts, longest } => unsafe {
+                Attention::new(heads, longest).ragged_in_order(starts)
+            },
         };
         out.reshape(&[rows(qkv), width(qkv) / 3])?;
         Gpu::attention(self, qkv, attention.causal(causal), out)

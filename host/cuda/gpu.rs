@@ -85,6 +85,13 @@ impl Gpu {
         Ok(Self::new(Some(Arc::new(Stream::new(Arc::new(context))?)), info))
     }
 
+    /// Whether this machine has no driver, or a driver that sees no device. [`Gpu::open`] can also fail
+    /// for a GPU that is there, and tests must not pass over that.
+    #[doc(hidden)]
+    pub fn none_installed() -> bool {
+        Context::no_device()
+    }
+
     /// A stand-in that runs the `basic` and `ampere` kernels' source on the CPU.
     #[doc(hidden)]
     pub fn simulator() -> Self {
@@ -120,9 +127,9 @@ impl Gpu {
         Self { sync, ..self.clone() }
     }
 
-    /// The same GPU with a queue of its own. Order the two with [`Gpu::mark`] and [`Gpu::wait_for`].
-    #[doc(hidden)]
-    pub fn fork(&self) -> Result<Self> {
+    /// The same GPU with a queue of its own. Order the two with [`Gpu::mark`] and [`Gpu::wait_for`]: a
+    /// tensor waits only for the queue that made it, when it is read and when it is dropped.
+    pub(crate) fn fork(&self) -> Result<Self> {
         let stream = self.stream.as_ref().map(|stream| Stream::new(stream.context().clone())).transpose()?;
         Ok(Self { stream: stream.map(Arc::new), ..self.clone() })
     }

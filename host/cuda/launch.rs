@@ -3,9 +3,12 @@
 use super::Gpu;
 use super::driver::{Graph, Stream};
 use super::gpu::Event;
-use crate::Result;
+use super::memory::Allocation;
+use crate::{Error, Result, simulator};
 use gpu::kernel::Kernel;
 use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The size of a launch.
@@ -73,8 +76,17 @@ pub struct Sample {
 enum Mode {
     #[default]
     Run,
-    Capture(std::rc::Rc<Stream>),
+    Capture(Capture),
     Profile(Vec<(&'static str, Work, Event)>),
+}
+
+/// A recording that is being made.
+struct Capture {
+    gpu: Gpu,
+    /// Takes the launches in place of the GPU's queue. The simulator has none, and runs them.
+    stream: Option<Rc<Stream>>,
+    /// Every allocation whose address has been asked for.
+    memory: Vec<Arc<Allocation>>,
 }
 
 thread_local! {
@@ -97,7 +109,31 @@ fn in_mode(mode: Mode, operations: impl FnOnce() -> Result<()>) -> Result<Mode> 
 #[derive(Default)]
 pub struct Recording {
     runs: u32,
+    recorded: Option<Recorded>,
+}
+
+struct Recorded {
+    gpu: Gpu,
+    /// The simulator has no graphs, and runs the operations each time.
     graph: Option<Graph>,
+    /// What the graph uses, which therefore outlives its tensors.
+    _memory: Vec<Arc<Allocation>>,
+}
+
+/// If this thread is making a recording, has that keep `allocation` alive.
+pub(super) fn keep_for_recording(allocation: &Arc<Allocation>) {
+    MODE.with_borrow_mut(|mode| {
+        if let Mode::Capture(Capture { memory, .. }) = mode
+            && !memory.iter().any(|kept| Arc::ptr_eq(kept, allocation))
+        {
+            memory.push(allocation.clone());
+        }
+    });
+}
+
+/// Whether this thread is making a recording.
+pub(super) fn is_recording() -> bool {
+    MODE.with_borrow(|mode| matches!(mode, Mode::Capture(_)))
 }
 
 impl Gpu {
@@ -106,29 +142,43 @@ impl Gpu {
     /// # Safety
     /// With this grid and parameter, the kernel's accesses are inside its views, aligned and free of
     /// races, and the views are of this GPU's live memory.
-    #[doc(hidden)]
-    pub unsafe fn launch<P>(&self, kernel: Kernel<P>, grid: Grid, parameter: &P) -> Result<()> {
+    pub(crate) unsafe fn launch<P>(&self, kernel: Kernel<P>, grid: Grid, parameter: &P) -> Result<()> {
         assert!(grid.threads <= kernel.threads, "{} takes at most {} threads", kernel.name, kernel.threads);
         if grid.blocks == 0 {
             return Ok(());
         }
-        MODE.with_borrow_mut(|mode| {
-            match (&self.stream, &*mode) {
-                // SAFETY: the caller's promise.
-                (Some(_), Mode::Capture(stream)) => unsafe { stream.launch(&kernel, &grid, parameter) }?,
-                (Some(stream), _) => {
-                    // SAFETY: the caller's promise.
-                    unsafe { stream.launch(&kernel, &grid, parameter) }?;
-                    if self.sync {
-                        stream.synchronize(&format!("kernel {}{}", kernel.name, kernel.suffix))?;
-                    }
-                }
-                (None, _) => crate::simulator::run(&kernel, &grid, parameter)?,
+        let Grid { blocks, threads, shared_bytes, .. } = grid;
+        // SAFETY: the caller's promise. The simulator's memory is on the host.
+        self.enqueue(|stream| unsafe {
+            match stream {
+                Some(stream) => stream.launch(&kernel, &grid, parameter),
+                None => simulator::run(
+                    &kernel,
+                    simulator::Dimensions { blocks, threads, shared_bytes },
+                    parameter,
+                ),
             }
+        })?;
+        if let Some(stream) = self.stream.as_ref().filter(|_| self.sync) {
+            stream.synchronize(&format!("kernel {}{}", kernel.name, kernel.suffix))?;
+        }
+        MODE.with_borrow_mut(|mode| {
             if let Mode::Profile(launches) = mode {
                 launches.push((kernel.name, grid.work, self.mark()?));
             }
             Ok(())
+        })
+    }
+
+    /// Gives `operation` the stream that it belongs on: this GPU's own, or that of the recording that this
+    /// thread is making. The simulator has none.
+    pub(super) fn enqueue(&self, operation: impl FnOnce(Option<&Stream>) -> Result<()>) -> Result<()> {
+        MODE.with_borrow(|mode| match mode {
+            Mode::Capture(capture) => {
+                capture.gpu.expect_same_queue(self)?;
+                operation(capture.stream.as_deref())
+            }
+            _ => operation(self.stream.as_deref()),
         })
     }
 
@@ -147,29 +197,77 @@ impl Gpu {
 
     /// Runs `operations`, from the second time on as a CUDA graph, which costs the host one launch.
     ///
-    /// # Safety
-    /// With one `recording`, `operations` makes the same launches on the same memory every time.
-    pub(super) unsafe fn run_recorded(
+    /// Later calls repeat the launches of the second, whatever their own `operations` would do. The
+    /// recording keeps alive every tensor that was viewed, or asked for its address, inside that call.
+    pub(super) fn run_recorded(
         &self,
         recording: &mut Recording,
         operations: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         recording.runs = recording.runs.saturating_add(1);
-        let worthwhile =
-            recording.runs > 1 && !self.sync && MODE.with_borrow(|mode| matches!(mode, Mode::Run));
-        let Some(stream) = self.stream.as_ref().filter(|_| worthwhile) else {
+        if recording.runs == 1 || self.sync || !MODE.with_borrow(|mode| matches!(mode, Mode::Run)) {
             return operations();
-        };
-        let graph = match &mut recording.graph {
-            Some(graph) => graph,
-            empty => {
-                let scratch = std::rc::Rc::new(Stream::new(stream.context().clone())?);
-                empty.insert(
-                    scratch.capture(|| in_mode(Mode::Capture(scratch.clone()), operations).map(drop))?,
-                )
+        }
+        let recorded = match &mut recording.recorded {
+            Some(recorded) if recorded.graph.is_none() => {
+                return recorded.gpu.expect_same_queue(self).and_then(|()| operations());
             }
+            Some(recorded) => recorded,
+            empty => empty.insert(self.record(operations)?),
         };
-        // SAFETY: the caller's promise.
-        unsafe { stream.replay(graph) }
+        recorded.gpu.expect_same_queue(self)?;
+        match (&self.stream, &recorded.graph) {
+            // SAFETY: the recording holds the graph's memory, and this is the queue that it was made for.
+            (Some(stream), Some(graph)) => unsafe { stream.replay(graph) },
+            _ => Ok(()),
+        }
+    }
+
+    fn record(&self, operations: impl FnOnce() -> Result<()>) -> Result<Recorded> {
+        // On a stream of its own, so that other threads' launches stay out of the graph.
+        let scratch = self.stream.as_ref().map(|stream| Stream::new(stream.context().clone()));
+        let scratch = scratch.transpose()?.map(Rc::new);
+        let capture = Capture { gpu: self.clone(), stream: scratch.clone(), memory: Vec::new() };
+        let mut memory = Vec::new();
+        let run = || {
+            if let Mode::Capture(capture) = in_mode(Mode::Capture(capture), operations)? {
+                memory = capture.memory;
+            }
+            Ok(())
+        };
+        let graph = match scratch {
+            Some(scratch) => Some(scratch.capture(run)?),
+            None => run().map(|()| None)?,
+        };
+        Ok(Recorded { gpu: self.clone(), graph, _memory: memory })
+    }
+
+    fn expect_same_queue(&self, other: &Self) -> Result<()> {
+        let queue = |gpu: &Self| gpu.stream.as_ref().map(Arc::as_ptr);
+        if self.shares_memory_with(other) && queue(self) == queue(other) {
+            return Ok(());
+        }
+        Err(Error::Invalid("a recording belongs to another Gpu".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_keeps_its_tensors_memory_until_it_is_dropped() -> Result<()> {
+        let (gpu, mut recording) = (Gpu::simulator(), Recording::default());
+        let (x, mut out, unused) = (gpu.zeros::<f32>(&[4])?, gpu.zeros(&[4])?, gpu.zeros::<f32>(&[4])?);
+        let memory = [&x, &out, &unused].map(|tensor| Arc::downgrade(&tensor.allocation));
+        let alive = || memory.each_ref().map(|allocation| allocation.strong_count() > 0);
+        for _ in 0..3 {
+            gpu.run_recorded(&mut recording, || gpu.relu(&x, &mut out))?;
+        }
+        drop((x, out, unused));
+        assert_eq!(alive(), [true, true, false]);
+        drop(recording);
+        assert_eq!(alive(), [false; 3]);
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl Allocation {
             let pointer = unsafe { alloc::alloc_zeroed(layout) };
             return if pointer.is_null() { Err(Error::OutOfMemory) } else { Ok(own(pointer as u64)) };
         };
-        let stream = stream.enter()?;
+        stream.enter()?;
         // SAFETY: the context is current, and only what was just allocated is written.
         unsafe {
             match kind {
@@ -42,7 +42,7 @@ impl Allocation {
                     let mut address = 0;
                     check("allocating", sys::cuMemAlloc_v2(&mut address, layout.size()))?;
                     let allocation = own(address);
-                    check("zeroing", sys::cuMemsetD8Async(address, 0, bytes, stream)).map(|()| allocation)
+                    stream.clear(address, bytes).map(|()| allocation)
                 }
                 MemoryKind::Pinned => {
                     let mut pointer = std::ptr::null_mut();
@@ -57,7 +57,10 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: the memory is ours, and the driver waits for the GPU's work before it frees any.
+        // The driver may wait for queued work before it frees memory, but does not promise to. If the wait
+        // fails, the queue has stopped, and the next operation reports why.
+        self.gpu.synchronize().ok();
+        // SAFETY: the memory is ours, and its queue is done with it.
         unsafe {
             match (&self.gpu.stream, self.kind) {
                 (None, _) => alloc::dealloc(self.address as *mut u8, self.layout),
@@ -112,6 +115,37 @@ impl Gpu {
                 None => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
             }
         }
+        Ok(())
+    }
+
+    /// Queues the zeroing of device memory. Like a launch, it becomes part of a recording.
+    ///
+    /// # Safety
+    /// The range is this GPU's memory, and stays allocated until it has been zeroed.
+    pub(crate) unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise. The simulator's memory is on the host.
+        self.enqueue(|stream| unsafe {
+            match stream {
+                _ if bytes == 0 => {}
+                Some(stream) => stream.clear(address, bytes)?,
+                None => (address as *mut u8).write_bytes(0, bytes),
+            }
+            Ok(())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clearing_zeroes_its_range_alone() -> Result<()> {
+        let gpu = Gpu::simulator();
+        let tensor = gpu.tensor(&[5], &[1u8; 5])?;
+        // SAFETY: the range is inside the tensor.
+        unsafe { gpu.clear(tensor.address() + 1, 3) }?;
+        assert_eq!(tensor.to_vec()?, [1, 0, 0, 0, 1]);
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! Typed, row-major tensors in a GPU's memory.
 
 use super::Gpu;
+use super::launch::keep_for_recording;
 use super::memory::{Allocation, MemoryKind};
 use crate::{Error, Result};
 use gpu::element::{Half, Pixel};
 use gpu::view::Global;
 use half::f16;
+use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -64,9 +66,11 @@ impl Float for f16 {
 
 /// A contiguous, row-major array in a GPU's memory, of fewer than 2³¹ elements.
 pub struct Tensor<T: Value> {
-    allocation: Arc<Allocation>,
+    pub(super) allocation: Arc<Allocation>,
     capacity: usize,
     shape: Vec<usize>,
+    /// How many leading elements the host knows to be `u32`s that never decrease, as it wrote them itself.
+    ordered: usize,
     element: PhantomData<T>,
 }
 
@@ -87,7 +91,7 @@ impl Gpu {
     pub fn zeros<T: Value>(&self, shape: &[usize]) -> Result<Tensor<T>> {
         let capacity = element_count(shape)?;
         let allocation = Arc::new(Allocation::zeroed(self, MemoryKind::Device, capacity * size_of::<T>())?);
-        Ok(Tensor { allocation, capacity, shape: shape.to_vec(), element: PhantomData })
+        Ok(Tensor { allocation, capacity, shape: shape.to_vec(), ordered: 0, element: PhantomData })
     }
 
     /// A tensor of these values, in row-major order.
@@ -97,9 +101,9 @@ impl Gpu {
         Ok(tensor)
     }
 
-    /// A tensor as a kernel's argument, if it is this GPU's.
-    #[doc(hidden)]
-    pub fn view<T: Value>(&self, tensor: &Tensor<T>) -> Result<Global<T::Device>> {
+    /// A tensor as a kernel's argument, if it is this GPU's. A view does not borrow its tensor, so only
+    /// launchers may have one.
+    pub(crate) fn view<T: Value>(&self, tensor: &Tensor<T>) -> Result<Global<T::Device>> {
         if !self.shares_memory_with(tensor.gpu()) {
             return Err(Error::Invalid("a tensor belongs to another Gpu".into()));
         }
@@ -108,8 +112,7 @@ impl Gpu {
     }
 
     /// Like [`Gpu::view`], for an argument that may be left out.
-    #[doc(hidden)]
-    pub fn optional_view<T: Value>(&self, tensor: Option<&Tensor<T>>) -> Result<Global<T::Device>> {
+    pub(crate) fn optional_view<T: Value>(&self, tensor: Option<&Tensor<T>>) -> Result<Global<T::Device>> {
         tensor.map_or(Ok(Global::NONE), |tensor| self.view(tensor))
     }
 }
@@ -154,7 +157,7 @@ impl<T: Value> Tensor<T> {
         alias.reshape(shape).map(|()| alias)
     }
 
-    /// Replaces all its elements, after the work that is queued.
+    /// Replaces all its elements, after the work that is queued, and waits until they have arrived.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
         if values.len() != self.len() {
             return Err(Error::Invalid(format!(
@@ -163,8 +166,15 @@ impl<T: Value> Tensor<T> {
                 self.shape
             )));
         }
-        // SAFETY: both are that long. The driver has read ordinary memory by the time that it returns.
-        unsafe { self.gpu().copy(self.address(), values.as_ptr() as u64, self.bytes()) }
+        self.forget_order();
+        // SAFETY: both are that long, and `values` stays borrowed until the copy has run. If they lie in
+        // pinned memory, that may be long after the driver has returned.
+        unsafe { self.gpu().copy(self.address(), values.as_ptr() as u64, self.bytes()) }?;
+        self.gpu().synchronize()?;
+        if TypeId::of::<T>() == TypeId::of::<u32>() && bytemuck::cast_slice::<T, u32>(values).is_sorted() {
+            self.ordered = values.len();
+        }
+        Ok(())
     }
 
     /// Queues a copy of another tensor of the same shape.
@@ -172,7 +182,9 @@ impl<T: Value> Tensor<T> {
         other.expect_shape("copy: the source", &self.shape)?;
         self.gpu().view(other)?;
         // SAFETY: they are two allocations of that length on this GPU.
-        unsafe { self.gpu().copy(self.address(), other.address(), self.bytes()) }
+        unsafe { self.gpu().copy(self.address(), other.address(), self.bytes()) }?;
+        self.ordered = other.ordered.min(other.len());
+        Ok(())
     }
 
     /// Waits for the work that is queued, and copies the elements to the host.
@@ -184,7 +196,7 @@ impl<T: Value> Tensor<T> {
     pub(super) fn first(&self, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count.min(self.capacity)];
         self.gpu().synchronize()?;
-        // SAFETY: both are that long. The driver has filled ordinary memory by the time that it returns.
+        // SAFETY: both are that long, and `values` is next used after the wait.
         unsafe { self.gpu().copy(values.as_mut_ptr() as u64, self.address(), size_of_val(&*values)) }?;
         self.gpu().synchronize().map(|()| values)
     }
@@ -192,7 +204,13 @@ impl<T: Value> Tensor<T> {
     /// Its device address, which is a multiple of 256.
     #[doc(hidden)]
     pub fn address(&self) -> u64 {
+        keep_for_recording(&self.allocation);
         self.allocation.address
+    }
+
+    /// To be called before a kernel writes a tensor of `u32` that came from outside the crate.
+    pub(crate) fn forget_order(&mut self) {
+        self.ordered = 0;
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -218,6 +236,13 @@ impl<T: Value> Tensor<T> {
             return Ok(());
         }
         Err(Error::Invalid(format!("{role} has shape {:?}, but needs {shape:?}", self.shape)))
+    }
+}
+
+impl Tensor<u32> {
+    /// Whether no element is less than the one before. Unless the host wrote them, it waits to read them.
+    pub(super) fn never_decreases(&self) -> Result<bool> {
+        Ok(self.len() <= self.ordered || self.to_vec()?.is_sorted())
     }
 }
 

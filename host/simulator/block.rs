@@ -4,9 +4,10 @@
 //! of the next as the kernel lets it be. Between two warp-wide instructions the lanes do likewise.
 //! Both orders are drawn afresh each time, from a seed that the block's number fixes.
 
-use super::Body;
+use super::global::{Footprints, GlobalAccesses};
+use super::history::Clock;
 use super::shared::SharedMemory;
-use crate::cuda::Grid;
+use super::{Body, Dimensions};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use gpu::arch::WARP;
@@ -14,6 +15,7 @@ use gpu::arch::simulated::{Access, Collective, Hooks, Identity, Operands, Site, 
 use gpu::element::Packet;
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, PoisonError};
 use std::{fmt, ptr};
 
 /// A thread's stack, large enough for a panic's backtrace. Only the pages that are touched cost memory.
@@ -65,27 +67,38 @@ pub struct Multiprocessor {
 impl Multiprocessor {
     pub fn run(
         &mut self,
-        grid: &Grid,
+        grid: Dimensions,
         mut blocks: impl Iterator<Item = u32>,
         body: &Body,
+        footprints: &Mutex<Footprints>,
     ) -> Result<(), Fault> {
         let identity = Identity { thread: 0, block: 0, block_size: grid.threads, grid_size: grid.blocks };
         let state = Block {
             identity: Cell::new(identity),
             yielder: Cell::new(ptr::null()),
             operands: RefCell::default(),
+            clock: Cell::default(),
             shared: SharedMemory::new(grid),
+            global: RefCell::new(GlobalAccesses::new()),
         };
         let threads = (0..grid.threads).map(|_| None).collect();
         let mut scheduler = Scheduler { state: &state, body, stacks: &mut self.stacks, threads };
         blocks.try_for_each(|block| {
             state.identity.set(Identity { block, ..identity });
-            let outcome = catch_unwind(AssertUnwindSafe(|| with_hooks(&state, || scheduler.run_block())));
+            // SAFETY: the launch promised that its views are of live memory, and the shared memory is ours.
+            let run = || unsafe { with_hooks(&state, || scheduler.run_block()) };
+            let outcome = catch_unwind(AssertUnwindSafe(run));
             let outcome = outcome.unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 Err(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").to_owned())
             });
-            outcome.map_err(|cause| Fault { block, thread: state.thread(), cause })
+            outcome.map_err(|cause| Fault { block, thread: state.thread(), cause })?;
+            let mut footprints = footprints.lock().unwrap_or_else(PoisonError::into_inner);
+            state.global.borrow().end_block(&mut footprints).map_err(|(thread, cause)| Fault {
+                block,
+                thread,
+                cause,
+            })
         })
     }
 }
@@ -103,7 +116,7 @@ impl Scheduler<'_> {
         let Identity { block, block_size, grid_size, .. } = self.state.identity.get();
         let mut random = fastrand::Rng::with_seed(u64::from(grid_size) << 32 | u64::from(block));
         let mut warps: Vec<u32> = (0..block_size.div_ceil(WARP)).collect();
-        self.state.shared.start_block();
+        self.state.start();
         loop {
             random.shuffle(&mut warps);
             let mut meeting = None;
@@ -112,7 +125,7 @@ impl Scheduler<'_> {
                 self.expect_same(&mut meeting, stop)?;
             }
             match meeting {
-                Some((_, Stop::Barrier(_))) => self.state.shared.pass_barrier(),
+                Some((_, Stop::Barrier(_))) => self.state.clock.update(Clock::after_barrier),
                 _ => return Ok(()),
             }
         }
@@ -121,7 +134,7 @@ impl Scheduler<'_> {
     /// Runs a warp up to a barrier or its end.
     fn run_warp(&mut self, warp: u32, random: &mut fastrand::Rng) -> Result<Stop, String> {
         let lanes = WARP.min(self.threads.len() as u32 - warp * WARP);
-        self.state.shared.switch_warp();
+        self.state.clock.update(Clock::after_warp_switch);
         loop {
             // An odd step visits every lane once.
             let (start, step) = (random.u32(..WARP), random.u32(..WARP) | 1);
@@ -137,7 +150,7 @@ impl Scheduler<'_> {
             }
             (instruction.apply)(&mut self.state.operands.borrow_mut());
             if instruction.orders_memory {
-                self.state.shared.pass_warp_barrier();
+                self.state.clock.update(Clock::after_warp_barrier);
             }
         }
     }
@@ -191,10 +204,19 @@ struct Block {
     yielder: Cell<*const Yielder<(), Stop>>,
     /// Each lane's operands for the running warp's instruction.
     operands: RefCell<[Operands; WARP as usize]>,
+    clock: Cell<Clock>,
     shared: SharedMemory,
+    global: RefCell<GlobalAccesses>,
 }
 
 impl Block {
+    fn start(&self) {
+        let running_out = self.clock.get().is_running_out();
+        self.shared.start_block(running_out);
+        self.global.borrow_mut().start_block();
+        self.clock.set(if running_out { Clock::default() } else { self.clock.get() }.after_barrier());
+    }
+
     fn thread(&self) -> u32 {
         self.identity.get().thread
     }
@@ -236,11 +258,15 @@ impl Hooks for Block {
     }
 
     fn access_shared(&self, access: Access, address: u32, bytes: u32, site: Site) {
-        self.shared.access(self.thread(), access, address, bytes, site);
+        self.shared.access(self.clock.get(), self.thread(), access, address, bytes, site);
+    }
+
+    fn access_global(&self, access: Access, address: usize, bytes: u32, site: Site) {
+        self.global.borrow_mut().note(self.clock.get(), self.thread(), access, address, bytes, site);
     }
 
     fn start_copy(&self, address: u32, data: Packet, site: Site) {
-        self.shared.start_copy(self.thread(), address, data, site);
+        self.shared.start_copy(self.clock.get(), self.thread(), address, data, site);
     }
 
     fn commit_copies(&self) {
@@ -248,6 +274,6 @@ impl Hooks for Block {
     }
 
     fn wait_copies(&self, pending: u32, site: Site) {
-        self.shared.wait_copies(self.thread(), pending, site);
+        self.shared.wait_copies(self.clock.get(), self.thread(), pending, site);
     }
 }

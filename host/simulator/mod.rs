@@ -1,14 +1,15 @@
 //! Runs the kernels' own source on the CPU, and finds the mistakes that a GPU lets pass.
 //!
 //! Each thread is a coroutine, which runs until it must meet the others ([`block`]). Shared memory
-//! starts as NaNs, and every access to it is checked for a race ([`shared`]).
+//! starts as NaNs ([`shared`]), and every access to it or to [`global`] memory is checked for a race.
 
 mod block;
+mod global;
+mod history;
 mod shared;
 #[cfg(test)]
 mod tests;
 
-use crate::cuda::Grid;
 use crate::{Error, Result};
 use block::{Fault, Multiprocessor};
 use gpu::kernel::Kernel;
@@ -26,6 +27,16 @@ static MULTIPROCESSORS: LazyLock<Mutex<Vec<Multiprocessor>>> = LazyLock::new(|| 
     Mutex::new((0..cores).map(|_| Multiprocessor::default()).collect())
 });
 
+/// The size of a launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Dimensions {
+    pub blocks: u32,
+    /// Threads in each block.
+    pub threads: u32,
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
 /// One thread's work, which all threads of a launch share.
 struct Body<'a>(&'a dyn Fn());
 
@@ -33,7 +44,10 @@ struct Body<'a>(&'a dyn Fn());
 unsafe impl Sync for Body<'_> {}
 
 /// Runs a launch to its end.
-pub(crate) fn run<P>(kernel: &Kernel<P>, grid: &Grid, parameter: &P) -> Result<()> {
+///
+/// # Safety
+/// Every view that the kernel can reach is of live memory on the host, which nothing else uses meanwhile.
+pub(crate) unsafe fn run<P>(kernel: &Kernel<P>, grid: Dimensions, parameter: &P) -> Result<()> {
     run_blocks(grid, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { block, thread, cause }| {
         Error::Gpu {
             operation: format!("kernel {}{}", kernel.name, kernel.suffix),
@@ -42,13 +56,17 @@ pub(crate) fn run<P>(kernel: &Kernel<P>, grid: &Grid, parameter: &P) -> Result<(
     })
 }
 
-/// Blocks are handed out in order, so the fault that is reported is the same on every run.
-fn run_blocks(grid: &Grid, body: &Body) -> Result<(), Fault> {
-    let next = AtomicU32::new(0);
+/// Blocks are handed out in order, so the fault that is reported is the same on every run. Only a race
+/// between two blocks is put down to whichever ends last.
+fn run_blocks(grid: Dimensions, body: &Body) -> Result<(), Fault> {
+    let (next, footprints) = (AtomicU32::new(0), Mutex::default());
     let work = |multiprocessor: &mut Multiprocessor| {
         let blocks =
             std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&block| block < grid.blocks);
-        multiprocessor.run(grid, blocks, body).inspect_err(|_| next.store(grid.blocks, Relaxed)).err()
+        multiprocessor
+            .run(grid, blocks, body, &footprints)
+            .inspect_err(|_| next.store(grid.blocks, Relaxed))
+            .err()
     };
     let mut multiprocessors = MULTIPROCESSORS.lock().unwrap_or_else(PoisonError::into_inner);
     let (first, others) = multiprocessors.split_first_mut().expect("there is a core");

@@ -1,11 +1,7 @@
-//! A block's shared memory: poison, asynchronous copies, and the search for races.
-//!
-//! Every byte remembers who wrote it and who read it, as a *stamp*: a time and a lane. Time moves on
-//! with each barrier and each change of warp, so a stamp's age tells whether a barrier lies between
-//! that access and this one. A race is thus found whichever of its two threads runs first.
+//! A block's shared memory: poison, asynchronous copies, and a [`History`] for every byte.
 
-use crate::cuda::Grid;
-use gpu::arch::WARP;
+use super::Dimensions;
+use super::history::{Clock, History, describe};
 use gpu::arch::simulated::{Access, Site, fault};
 use gpu::element::Packet;
 use std::cell::{Cell, RefCell};
@@ -16,29 +12,6 @@ const POISON: Packet = Packet([u32::MAX; 4]);
 const PACKET: u32 = size_of::<Packet>() as u32;
 /// CUDA's limit on a kernel's static arrays.
 const STATIC_BYTES: u32 = 48 << 10;
-
-/// The stamps of the last write and of the earliest read that a write could race with.
-#[derive(Clone, Copy, Default)]
-struct History {
-    write: u32,
-    read: u32,
-}
-
-/// The first stamps since three events.
-#[derive(Clone, Copy, Default)]
-struct Clock {
-    barrier: u32,
-    warp_switch: u32,
-    warp_barrier: u32,
-}
-
-impl Clock {
-    #[inline(always)]
-    fn races(self, earlier: u32, mine: u32) -> bool {
-        let other_warp = earlier >= self.barrier && earlier < self.warp_switch;
-        other_warp || (earlier >= self.warp_barrier && earlier != mine)
-    }
-}
 
 /// One thread's copies that have not arrived.
 #[derive(Default)]
@@ -57,19 +30,17 @@ pub struct SharedMemory {
     arrays: RefCell<Vec<(*const u8, u32)>>,
     /// One for each byte in use.
     histories: RefCell<Vec<History>>,
-    clock: Cell<Clock>,
     copies: RefCell<Vec<Copies>>,
 }
 
 impl SharedMemory {
-    pub fn new(grid: &Grid) -> Self {
+    pub fn new(grid: Dimensions) -> Self {
         let used = grid.shared_bytes.next_multiple_of(PACKET);
         Self {
             packets: vec![Cell::new(POISON); ((used + STATIC_BYTES) / PACKET) as usize].into(),
             dynamic_bytes: grid.shared_bytes,
             arrays: RefCell::default(),
             histories: vec![History::default(); used as usize].into(),
-            clock: Cell::default(),
             copies: RefCell::new((0..grid.threads).map(|_| Copies::default()).collect()),
         }
     }
@@ -93,71 +64,37 @@ impl SharedMemory {
         address
     }
 
-    pub fn start_block(&self) {
+    /// Old stamps are harmless to the next block, unless the clock starts again.
+    pub fn start_block(&self, wipe_stamps: bool) {
         let mut histories = self.histories.borrow_mut();
         self.packets[..histories.len() / PACKET as usize].iter().for_each(|packet| packet.set(POISON));
-        // Old stamps are harmless until the clock nears its end.
-        if self.clock.get().warp_barrier > u32::MAX / 2 {
+        if wipe_stamps {
             histories.fill(History::default());
-            self.clock.take();
         }
         self.copies.borrow_mut().iter_mut().for_each(|copies| copies.queue.clear());
-        self.pass_barrier();
-    }
-
-    pub fn pass_barrier(&self) {
-        let now = self.clock.get().warp_barrier + WARP;
-        self.clock.set(Clock { barrier: now, warp_switch: now, warp_barrier: now });
-    }
-
-    pub fn switch_warp(&self) {
-        let now = self.clock.get().warp_barrier + WARP;
-        self.clock.set(Clock { warp_switch: now, warp_barrier: now, ..self.clock.get() });
-    }
-
-    pub fn pass_warp_barrier(&self) {
-        let now = self.clock.get().warp_barrier + WARP;
-        self.clock.set(Clock { warp_barrier: now, ..self.clock.get() });
     }
 
     /// Reads far outnumber writes, so only their first byte is followed.
     #[inline(always)]
-    pub fn access(&self, thread: u32, access: Access, address: u32, bytes: u32, site: Site) {
-        let clock = self.clock.get();
-        let mine = clock.warp_barrier + thread % WARP;
-        let race = |this: &str, other: &str| -> ! {
-            fault(
-                format_args!(
-                    "race: with no barrier since another thread {other} shared byte {address}, it is {this}"
-                ),
-                site,
-            )
-        };
+    pub fn access(&self, clock: Clock, thread: u32, access: Access, address: u32, bytes: u32, site: Site) {
         let mut histories = self.histories.borrow_mut();
+        let race = |earlier| -> ! {
+            let race = describe(format_args!("shared byte {address}"), access, "another thread", earlier);
+            fault(format_args!("{race}"), site)
+        };
         if access == Access::Read {
-            let history = &mut histories[address as usize];
-            if clock.races(history.write, mine) {
-                race("read", "wrote");
-            }
-            if !clock.races(history.read, mine) {
-                history.read = mine;
-            }
-            return;
+            return histories[address as usize]
+                .note(clock, thread, Access::Read)
+                .unwrap_or_else(|earlier| race(earlier));
         }
         for history in &mut histories[address as usize..][..bytes as usize] {
-            if clock.races(history.write, mine) {
-                race("written", "wrote");
-            }
-            if clock.races(history.read, mine) {
-                race("written", "read");
-            }
-            history.write = mine;
+            history.note(clock, thread, Access::Write).unwrap_or_else(|earlier| race(earlier));
         }
     }
 
     /// A copy may arrive at any time before it is waited for, so until then its target is poison.
-    pub fn start_copy(&self, thread: u32, address: u32, data: Packet, site: Site) {
-        self.write(thread, address, POISON, site);
+    pub fn start_copy(&self, clock: Clock, thread: u32, address: u32, data: Packet, site: Site) {
+        self.write(clock, thread, address, POISON, site);
         let copies = &mut self.copies.borrow_mut()[thread as usize];
         copies.queue.push_back((copies.groups, address, data));
     }
@@ -166,16 +103,16 @@ impl SharedMemory {
         self.copies.borrow_mut()[thread as usize].groups += 1;
     }
 
-    pub fn wait_copies(&self, thread: u32, pending: u32, site: Site) {
+    pub fn wait_copies(&self, clock: Clock, thread: u32, pending: u32, site: Site) {
         let Copies { queue, groups } = &mut self.copies.borrow_mut()[thread as usize];
         let due = queue.partition_point(|(group, ..)| group + pending < *groups);
         for (_, address, data) in queue.drain(..due) {
-            self.write(thread, address, data, site);
+            self.write(clock, thread, address, data, site);
         }
     }
 
-    fn write(&self, thread: u32, address: u32, data: Packet, site: Site) {
-        self.access(thread, Access::Write, address, PACKET, site);
+    fn write(&self, clock: Clock, thread: u32, address: u32, data: Packet, site: Site) {
+        self.access(clock, thread, Access::Write, address, PACKET, site);
         self.packets[(address / PACKET) as usize].set(data);
     }
 }

@@ -14,7 +14,8 @@ pub fn cases() -> Vec<Case> {
         many_heads,
         large_scores<T>,
         sequences_are_independent<T>,
-        wrong_starts,
+        starts_past_the_end,
+        decreasing_starts,
         empty_tensors,
         wrong_shapes,
     ]
@@ -177,10 +178,10 @@ fn sequences_are_independent<T: Float>(rig: &mut Rig) -> Result<()> {
     Ok(())
 }
 
-/// The host cannot check them, so the kernels cut a sequence off at the tensors' end.
-fn wrong_starts(rig: &mut Rig) -> Result<()> {
+/// The kernels cut a sequence off at the tensors' end.
+fn starts_past_the_end(rig: &mut Rig) -> Result<()> {
     let (heads, starts) =
-        (Heads { count: 1, size: 64, causal: false }, rig.gpu.tensor(&[4], &[0, 4, u32::MAX, 2])?);
+        (Heads { count: 1, size: 64, causal: false }, rig.gpu.tensor(&[4], &[0, 4, 1000, u32::MAX])?);
     let qkv = heads.input::<f16>(rig, 10)?;
     heads.check(
         rig,
@@ -189,6 +190,30 @@ fn wrong_starts(rig: &mut Rig) -> Result<()> {
         &heads.expected(&qkv.values, &[4, 6]),
         two_roundings::<f16>(),
     )
+}
+
+/// Overlapping sequences would race, however their starts came to be in the tensor.
+fn decreasing_starts(rig: &mut Rig) -> Result<()> {
+    let gpu = &rig.gpu;
+    let (qkv, mut out) = (gpu.zeros::<f16>(&[4, 3 * 8])?, rig.output(&[4, 8])?);
+    let mut attend = |starts: &_| gpu.attention(&qkv, Attention::new(1, 4).ragged(starts), &mut out);
+    let (bad, good) = (gpu.tensor(&[4], &[0, 4, 0, 4])?, || gpu.tensor(&[4], &[0, 1, 2, 4]));
+    assert_refused(attend(&bad), "starts decrease");
+
+    let (mut copied, mut summed, mut regrown) = (good()?, good()?, good()?);
+    copied.copy_from(&bad)?;
+    gpu.prefix_sum(&gpu.tensor(&[4], &[4, 4u32.wrapping_neg(), 4, 0])?, &mut summed)?;
+    regrown.reshape(&[2])?;
+    regrown.write(&[0, 4])?;
+    regrown.reshape(&[4])?;
+    for starts in [&copied, &summed, &regrown] {
+        assert_refused(attend(starts), "starts decrease");
+    }
+
+    gpu.prefix_sum(&gpu.tensor(&[4], &[1, 0, 3, 0])?, &mut summed)?;
+    attend(&summed)?;
+    assert_close(&out, &[0.0; 32], "starts that a kernel wrote");
+    Ok(())
 }
 
 fn empty_tensors(rig: &mut Rig) -> Result<()> {

@@ -4,6 +4,7 @@
 //! with a copy of microsoft/resnet-50.
 
 use ferroclip::Error;
+use ferroclip::cuda::Gpu;
 use ferroclip::unstable::{Checkpoint, Repository};
 use libtest_mimic::{Completion, Failed, Trial};
 use std::path::PathBuf;
@@ -19,7 +20,14 @@ struct Answer {
 pub fn trials(has_gpu: bool) -> Vec<Trial> {
     // The simulator takes most of a minute over each, so without a GPU only `--ignored` runs them.
     let resnet = |name: &str, options, tolerance| {
-        trial(name, "resnet", move |program| resnet(program, options, tolerance)).with_ignored_flag(!has_gpu)
+        let check = move |program| {
+            // The example itself would fall back to the simulator.
+            if has_gpu {
+                Gpu::open(0)?;
+            }
+            resnet(program, options, tolerance)
+        };
+        trial(name, "resnet", check).with_ignored_flag(!has_gpu)
     };
     vec![trial("conv", "conv", conv), resnet("resnet_f32", &[], 2e-4), resnet("resnet_f16", &["--f16"], 0.06)]
 }

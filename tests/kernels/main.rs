@@ -1,6 +1,8 @@
 //! Property tests of every kernel, through its launcher, against an f64 reference.
 //!
-//! Each case runs as `simulator::NAME`, and as `gpu::NAME`, which is ignored where there is no GPU.
+//! Each case runs as `simulator::NAME`, and on a GPU as `gpu::NAME` and `gpu::no_sync::NAME`, with and without
+//! a wait after every launch. Those two are ignored where there is no GPU, unless `FERROCLIP_REQUIRE_GPU=1`.
+//!
 //! Cases are seeded. `FERROCLIP_SEED=N` draws other shapes and values. `FERROCLIP_SMALL=1` gives the
 //! GPU the simulator's shapes, which compute-sanitizer's racecheck can get through.
 
@@ -14,7 +16,11 @@ mod examples;
 mod fused;
 mod images;
 mod matmul;
+mod queue;
+#[path = "../support/gpu.rs"]
+mod real_gpu;
 mod rows;
+mod scan;
 mod sequences;
 
 use ferroclip::cuda::Gpu;
@@ -29,21 +35,26 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     matmul::cases,
     elementwise::cases,
     images::cases,
+    queue::cases,
     rows::cases,
+    scan::cases,
     sequences::cases,
 ];
 
 fn main() -> ExitCode {
     let seed =
         std::env::var("FERROCLIP_SEED").map_or(0, |seed| seed.parse().expect("FERROCLIP_SEED is a number"));
-    let has_gpu = Gpu::open(0).inspect_err(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_ok();
+    let has_gpu =
+        real_gpu::reason_to_skip().inspect(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_none();
     let large = std::env::var_os("FERROCLIP_SMALL").is_none();
     let mut trials = examples::trials(has_gpu);
     for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {
         let simulated = move || Ok(run(&mut Rig::new(Gpu::simulator(), false, seed))?);
-        let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(true), large, seed))?);
         trials.push(Trial::test(format!("simulator::{name}"), simulated));
-        trials.push(Trial::test(format!("gpu::{name}"), real).with_ignored_flag(!has_gpu));
+        for (device, sync) in [("gpu", true), ("gpu::no_sync", false)] {
+            let real = move || Ok(run(&mut Rig::new(Gpu::open(0)?.with_sync(sync), large, seed))?);
+            trials.push(Trial::test(format!("{device}::{name}"), real).with_ignored_flag(!has_gpu));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -161,6 +161,17 @@ fn check_stream(rig: &mut Rig, shape @ [m, n, k]: [usize; 3]) -> Result<()> {
         })?;
         assert_within(tolerance::<f32>(), &squares, &squares_of(&widen(&out.to_vec()?), n), (rung, shape));
     }
+
+    // The `basic` set's matmul leaves no sums, so a second kernel centres the rows and takes them.
+    let (basic, mut squares) = (rig.gpu.with_kernels(KernelSet::Basic)?, rig.output(&[m, parts])?);
+    assert!(!basic.writes_squares(n));
+    let mut out = fused.check(rig, (&basic, shape), |out| {
+        basic.matmul(&a, &b, fused.epilogue().squares(&mut squares), out)
+    })?;
+    let variances = reference::variances(&widen(&out.to_vec()?), n);
+    basic.centre_rows(&mut out, &mut squares)?;
+    let part = |i: usize| if i.is_multiple_of(parts) { variances[i / parts] * n as f64 } else { 0.0 };
+    assert_close(&squares, &(0..m * parts).map(part).collect::<Vec<_>>(), (&basic, shape));
     Ok(())
 }
 

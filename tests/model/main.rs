@@ -5,6 +5,8 @@ mod checkpoints;
 mod embedding;
 mod folder;
 mod pipeline;
+#[path = "../support/gpu.rs"]
+mod real_gpu;
 
 use std::path::{Path, PathBuf};
 
@@ -38,11 +40,7 @@ impl Place {
         options.batch_size = batch_size;
         (options.device, options.kernels) = match self {
             Self::Cpu => (Device::Cpu, None),
-            Self::Gpu(set) => {
-                // A GPU that cannot run this set is as good as none.
-                Gpu::open(0)?.with_kernels(set).map_err(|error| Error::NoGpu(error.to_string()))?;
-                (Device::Cuda(0), Some(set))
-            }
+            Self::Gpu(set) => (Device::Cuda(0), Some(set)),
             Self::Simulator(set) => {
                 return Model::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size);
             }
@@ -50,15 +48,24 @@ impl Place {
         Model::load_with(model, &options)
     }
 
+    /// Why this machine cannot run a trial here: it has no GPU, or one that lacks this set's instructions.
+    fn reason_to_skip(self) -> Option<String> {
+        let Self::Gpu(set) = self else { return None };
+        real_gpu::reason_to_skip().or_else(|| Some(Gpu::open(0).ok()?.with_kernels(set).err()?.to_string()))
+    }
+
     /// A trial that is ignored where this machine lacks the GPU, or cannot get the model.
     fn trial(self, name: String, model: PathBuf, check: fn(Self, &Path)) -> Trial {
-        Trial::ignorable_test(name, move || match self.load(&model, None) {
-            Err(error @ (Error::NoGpu(_) | Error::Unreachable { .. })) => Ok(Completion::ignored_with(error)),
-            Err(error) => Err(error.into()),
-            Ok(_) => {
-                check(self, &model);
-                Ok(Completion::Completed)
+        Trial::ignorable_test(name, move || {
+            if let Some(reason) = self.reason_to_skip() {
+                return Ok(Completion::ignored_with(reason));
             }
+            match self.load(&model, None) {
+                Err(error @ Error::Unreachable { .. }) => return Ok(Completion::ignored_with(error)),
+                loaded => drop(loaded?),
+            }
+            check(self, &model);
+            Ok(Completion::Completed)
         })
     }
 }

@@ -17,6 +17,36 @@ pub use simulated::instructions::*;
 /// The threads in a warp.
 pub const WARP: u32 = 32;
 
+/// A value that fills one 32-bit register, so that a shuffle can carry it.
+pub trait Word: Copy {
+    /// The register's bits.
+    fn to_word(self) -> u32;
+    /// The value with these bits.
+    fn from_word(word: u32) -> Self;
+}
+
+macro_rules! words {
+    ($($T:ty: $to_word:expr, $from_word:expr;)*) => {$(
+        impl Word for $T {
+            #[inline(always)]
+            fn to_word(self) -> u32 {
+                $to_word(self)
+            }
+
+            #[inline(always)]
+            fn from_word(word: u32) -> Self {
+                $from_word(word)
+            }
+        }
+    )*};
+}
+
+words! {
+    f32: f32::to_bits, f32::from_bits;
+    u32: core::convert::identity, core::convert::identity;
+    i32: |value: i32| value as u32, |word: u32| word as i32;
+}
+
 /// This thread's place in its warp.
 #[inline(always)]
 pub fn lane() -> u32 {

@@ -20,7 +20,7 @@ pub struct Attention<T> {
     pub qkv: Global<T>,
     /// `[rows, heads, head_size]`
     pub out: Global<T>,
-    /// Optional: the row at which each sequence starts, then the one at which the last ends.
+    /// Optional: the row at which each sequence starts, then the one at which the last ends. They never decrease.
     pub starts: Global<u32>,
     /// Rows in `qkv` and in `out`.
     pub rows: u32,
@@ -68,7 +68,7 @@ impl<T: Copy> Attention<T> {
         let (rest, part) = self.parts.div_rem(block_index());
         let (sequence, head) = self.heads.div_rem(rest);
         let (start, tokens) = if self.starts.is_some() {
-            // The host cannot check these, so they are held inside the tensors here.
+            // The host checks only their order, so they are held inside the tensors here.
             let end = self.starts.get(sequence + 1).min(self.rows);
             let start = self.starts.get(sequence).min(end);
             (start, (end - start).min(self.tokens))

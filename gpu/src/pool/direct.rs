@@ -15,7 +15,7 @@ fn span(axis: Axis, output: u32) -> Range<u32> {
 }
 
 #[inline(always)]
-fn pool<T: Float, R: Reduction, const N: usize>(p: &Pool<T>) {
+fn pool<T: Float, R: Reduction<Value = f32>, const N: usize>(p: &Pool<T>) {
     let index = Thread::index() * N as u32;
     if index >= p.len {
         return;

@@ -75,7 +75,7 @@ impl<T: Float> Sequences<T> {
 
     /// The reduction of `term(token)` over the sequence.
     #[inline(always)]
-    fn reduce_tokens<R: Reduction>(&self, term: impl Fn(u32) -> f32) -> f32 {
+    fn reduce_tokens<R: Reduction<Value = f32>>(&self, term: impl Fn(u32) -> f32) -> f32 {
         let (mut mine, mut token) = (R::IDENTITY, thread_index());
         while token < self.tokens {
             mine = R::combine(mine, term(token));

@@ -30,6 +30,7 @@ use crate::view::Global;
 struct MaxOrNan;
 
 impl Reduction for MaxOrNan {
+    type Value = f32;
     const IDENTITY: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]

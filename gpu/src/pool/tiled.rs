@@ -48,7 +48,7 @@ pub struct Tiled<T> {
 }
 
 #[inline(always)]
-fn pool<T: Float, R: Reduction>(Tiled { pool: p, tile, patch, tiles }: &Tiled<T>) {
+fn pool<T: Float, R: Reduction<Value = f32>>(Tiled { pool: p, tile, patch, tiles }: &Tiled<T>) {
     let staged = Shared::<f32>::dynamic();
     let ([rows, columns, channels], block) = (tile.0, Coordinates::of(block_index(), tiles.0));
     let (top, left, first_channel) =

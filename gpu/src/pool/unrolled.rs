@@ -13,7 +13,7 @@ use crate::vector::Vector;
 
 /// A reduction of a fixed number of taps. One that falls in the padding holds the nearest pixel, because
 /// a branch around its load would keep the loads apart.
-trait Window: Reduction {
+trait Window: Reduction<Value = f32> {
     fn reduce<const TAPS: usize>(taps: Vector<TAPS>, inside: impl Fn(u32) -> bool) -> f32;
 }
 

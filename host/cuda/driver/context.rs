@@ -1,5 +1,6 @@
 //! One GPU's context, and the kernels loaded into it.
 
+use super::status::Status;
 use super::{check, cust_error, symbols};
 use crate::cuda::GpuInfo;
 use crate::{Error, Result};
@@ -43,6 +44,17 @@ impl Context {
         })
     }
 
+    pub fn no_device() -> bool {
+        if !symbols::driver_is_installed() {
+            return true;
+        }
+        // SAFETY: no preconditions.
+        if unsafe { sys::cuInit(0) } != sys::CUresult::CUDA_SUCCESS {
+            return [Status::NO_DEVICE, Status::STUB_LIBRARY].contains(&Status::last_failure());
+        }
+        Device::num_devices() == Ok(0)
+    }
+
     fn open_installed(ordinal: usize) -> Result<(Self, GpuInfo)> {
         let refuse = |cause| Err(Error::NoGpu(cause));
         let version = cust::CudaApiVersion::get().map_err(cust_error("asking the driver's version"))?;
@@ -52,7 +64,7 @@ impl Context {
                 "the driver is too old: it has CUDA {major}.{minor}, and 12.4 (driver 550) is needed"
             ));
         }
-        // SAFETY: no preconditions. cust's `init` would lose the text of errors newer than itself.
+        // SAFETY: no preconditions.
         check("starting the driver", unsafe { sys::cuInit(0) })?;
         let failed = cust_error("opening the GPU");
         let count = Device::num_devices().map_err(&failed)? as usize;

@@ -100,6 +100,15 @@ impl Stream {
         check("copying", unsafe { sys::cuMemcpyAsync(to, from, bytes, self.enter()?) })
     }
 
+    /// Queues the zeroing of device memory.
+    ///
+    /// # Safety
+    /// The range is allocated, and stays so until it has been zeroed.
+    pub unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        check("zeroing", unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.enter()?) })
+    }
+
     /// An event after all that is queued so far.
     pub fn mark(&self) -> Result<Event> {
         let (mut raw, stream) = (null_mut(), self.enter()?);

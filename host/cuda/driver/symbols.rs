@@ -4,6 +4,7 @@
 //! but not listed here is a link error, which names it.
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
+use super::status::Status;
 use cust::sys::*;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
@@ -19,17 +20,24 @@ pub fn driver_is_installed() -> bool {
     DRIVER.is_some()
 }
 
+/// The driver's function of this name, if it has one.
+///
+/// # Safety
+/// `F` is a pointer to a function of its type.
+pub unsafe fn find<F: Copy>(name: &str) -> Option<F> {
+    // SAFETY: the caller's promise, and `DRIVER` is never closed.
+    unsafe { Some(*DRIVER.as_ref()?.get(name.as_bytes()).ok()?) }
+}
+
 macro_rules! forward {
     (@define $(#[$attribute:meta])* $name:ident($($arg:ident: $ty:ty),*)) => {
         $(#[$attribute])*
         pub unsafe extern "C" fn $name($($arg: $ty),*) -> CUresult {
-            type Signature = unsafe extern "C" fn($($ty),*) -> CUresult;
-            static REAL: LazyLock<Option<Signature>> = LazyLock::new(|| {
-                // SAFETY: `Signature` is the symbol's type, and `DRIVER` is never closed.
-                unsafe { Some(*DRIVER.as_ref()?.get(stringify!($name).as_bytes()).ok()?) }
-            });
+            type Signature = unsafe extern "C" fn($($ty),*) -> Status;
+            // SAFETY: `Signature` is the symbol's type.
+            static REAL: LazyLock<Option<Signature>> = LazyLock::new(|| unsafe { find(stringify!($name)) });
             // SAFETY: the caller meets the real function's contract.
-            REAL.map_or(CUresult::CUDA_ERROR_NOT_SUPPORTED, |real| unsafe { real($($arg),*) })
+            REAL.map_or(Status::NOT_SUPPORTED, |real| unsafe { real($($arg),*) }).for_cust()
         }
     };
     (known to cust: $($name:ident($($arg:ident: $ty:ty),*);)*) => {$(

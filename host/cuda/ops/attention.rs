@@ -1,5 +1,6 @@
 //! Fused self-attention.
 
+use crate::cuda::launch::is_recording;
 use crate::cuda::{Float, Gpu, Grid, KernelSet, Tensor, Work};
 use crate::{Error, Result};
 use gpu::arch::{WARP, hopper::WARPGROUP};
@@ -19,13 +20,15 @@ pub struct Attention<'a> {
     heads: usize,
     tokens: usize,
     starts: Option<&'a Tensor<u32>>,
+    /// Whether the caller answers for the order of `starts`.
+    in_order: bool,
     causal: bool,
 }
 
 impl<'a> Attention<'a> {
     /// Attention with `heads` heads, over sequences of `tokens` tokens each.
     pub fn new(heads: usize, tokens: usize) -> Self {
-        Self { heads, tokens, starts: None, causal: false }
+        Self { heads, tokens, starts: None, in_order: false, causal: false }
     }
 
     /// Whether a token sees only itself and those before it.
@@ -34,8 +37,18 @@ impl<'a> Attention<'a> {
     }
 
     /// For sequences of up to `tokens` tokens: sequence `i` is rows `starts[i]..starts[i + 1]`.
+    ///
+    /// Starts that decrease are an error. If they did not come from the host, [`Gpu::attention`] waits to read them.
     pub fn ragged(self, starts: &'a Tensor<u32>) -> Self {
-        Self { starts: Some(starts), ..self }
+        Self { starts: Some(starts), in_order: false, ..self }
+    }
+
+    /// [`Attention::ragged`] with no check, so it never waits and can be recorded.
+    ///
+    /// # Safety
+    /// Whenever the kernel runs, `starts` never decreases.
+    pub(crate) unsafe fn ragged_in_order(self, starts: &'a Tensor<u32>) -> Self {
+        Self { starts: Some(starts), in_order: true, ..self }
     }
 }
 
@@ -59,7 +72,7 @@ impl Gpu {
         attention: Attention,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let Attention { heads, tokens, starts, causal } = attention;
+        let Attention { heads, tokens, starts, in_order, causal } = attention;
         let [rows, width] = out.sizes("attention: out")?;
         qkv.expect_shape("attention: qkv", &[rows, 3 * width])?;
         if out.is_empty() {
@@ -93,6 +106,16 @@ impl Gpu {
             scale: std::f32::consts::LOG2_E / (head_size as f32).sqrt(),
             causal,
         };
+        if let Some(starts) = starts.filter(|_| !in_order) {
+            if is_recording() {
+                return invalid(
+                    "ragged sequences cannot be recorded, as a replay would not check them".into(),
+                );
+            }
+            if !starts.never_decreases()? {
+                return invalid("the starts decrease, so the sequences would overlap".into());
+            }
+        }
         let all_heads = (sequences * heads) as u32;
         let half = (&parameter as &dyn Any).downcast_ref::<kernels::Attention<Half>>();
         let Some(&half) = half.filter(|_| self.kernels() != KernelSet::Basic && head_size.is_multiple_of(8))
@@ -132,8 +155,8 @@ impl Gpu {
             shape: [all_heads, p.tokens, p.head_size].map(|size| size as usize),
         };
         let grid = Grid::new(all_heads * parts, threads).shared(shared_bytes).doing(work);
-        // SAFETY: the shapes agree, and the kernels hold `starts` inside them. Sequences that overlap
-        // would race, but only for the values of `out`.
+        // SAFETY: the shapes agree, and the kernels hold `starts` inside them. Those never decrease, so no
+        // two sequences share a row.
         unsafe { self.launch(kernel, grid, &kernels::Attention { parts: Divisor::new(parts), queries, ..p }) }
     }
 }

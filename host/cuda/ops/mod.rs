@@ -15,6 +15,7 @@ mod pool;
 mod product;
 mod resize;
 mod rows;
+mod scan;
 mod transpose;
 
 pub use attention::Attention;

@@ -2,9 +2,11 @@
 
 pub use super::half::{add_halves, f32_to_half, half_to_f32, pack_halves, unpack_halves};
 use super::{hooks, warp, Collective, Operands};
+use crate::arch::{lane, Word};
 use crate::element::{Half, Packet};
 use crate::view::{Global, Shared};
 use std::panic::Location;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// `threadIdx.x`
 #[inline]
@@ -53,14 +55,35 @@ pub fn sync_warp() {
 
 /// The `value` of lane `lane() ^ mask`. All 32 lanes must call it.
 #[track_caller]
-pub fn shuffle_xor(value: f32, mask: u32) -> f32 {
-    f32::from_bits(shuffle(value.to_bits(), crate::arch::lane() ^ mask))
+pub fn shuffle_xor<V: Word>(value: V, mask: u32) -> V {
+    V::from_word(shuffle(value.to_word(), lane() ^ mask))
+}
+
+/// The `value` of lane `lane() - distance`, or this lane's own if there is none. All 32 lanes must call it.
+#[track_caller]
+pub fn shuffle_up(value: u32, distance: u32) -> u32 {
+    shuffle(value, lane().checked_sub(distance).unwrap_or_else(lane))
 }
 
 /// The `value` of lane `from`. All 32 lanes must call it.
 #[track_caller]
 pub fn shuffle(value: u32, from: u32) -> u32 {
     execute(&warp::SHUFFLE, &[value, from])[0]
+}
+
+/// Each lane's `condition`, with lane `l`'s in bit `l`. All 32 lanes must call it.
+#[track_caller]
+pub fn ballot(condition: bool) -> u32 {
+    execute(&warp::BALLOT, &[condition as u32])[0]
+}
+
+/// `*word |= bits` as one step, which orders no other access.
+///
+/// # Safety
+/// `word` is allocated and aligned, and whatever else uses it meanwhile is atomic too.
+pub(crate) unsafe fn atomic_or(word: *mut u32, bits: u32) {
+    // Other blocks run on other cores, so this must really be atomic.
+    (*word.cast::<AtomicU32>()).fetch_or(bits, Relaxed);
 }
 
 /// The block's array for one use of [`shared!`](crate::shared).

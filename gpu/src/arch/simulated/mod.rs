@@ -42,16 +42,18 @@ pub struct Identity {
     pub grid_size: u32,
 }
 
-/// Which way an access goes.
+/// What an access does to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// A load.
     Read,
     /// A store.
     Write,
+    /// A load and a store in one step. Atomics do not race with each other.
+    Atomic,
 }
 
-/// What a block does for its running thread. Addresses are in the shared state space.
+/// What a block does for its running thread. A `u32` address is in the shared state space.
 pub trait Hooks {
     /// Who is running.
     fn identity(&self) -> Identity;
@@ -64,8 +66,10 @@ pub trait Hooks {
     fn shared_memory(&self) -> (*mut u8, u32);
     /// The address of a static array, which is placed when the first thread asks for it.
     fn declare_shared(&self, declaration: &'static u8, bytes: u32, site: Site) -> u32;
-    /// Notes an access that is in bounds, to find races.
+    /// Notes an access to shared memory that is in bounds, to find races.
     fn access_shared(&self, access: Access, address: u32, bytes: u32, site: Site);
+    /// Notes an access to global memory that is in bounds, to find races.
+    fn access_global(&self, access: Access, address: usize, bytes: u32, site: Site);
 
     /// Starts an asynchronous copy to an address that is in bounds.
     fn start_copy(&self, address: u32, data: Packet, site: Site);
@@ -80,15 +84,19 @@ thread_local! {
 }
 
 /// Runs `block`, during which this CPU thread's instructions go to `hooks`.
-pub fn with_hooks<R>(hooks: &(dyn Hooks + 'static), block: impl FnOnce() -> R) -> R {
+///
+/// # Safety
+/// Views can be followed only in here. Those that `block` uses are of live memory on the host, as is
+/// the shared memory that `hooks` gives.
+pub unsafe fn with_hooks<R>(hooks: &(dyn Hooks + 'static), block: impl FnOnce() -> R) -> R {
     struct Restore(Option<&'static dyn Hooks>);
     impl Drop for Restore {
         fn drop(&mut self) {
             HOOKS.with(|hooks| hooks.set(self.0));
         }
     }
-    // SAFETY: the reference is taken back before the borrow ends, and no instruction keeps a copy.
-    let hooks = unsafe { &*(hooks as *const dyn Hooks) };
+    // The reference is taken back before the borrow ends, and no instruction keeps a copy.
+    let hooks = &*(hooks as *const dyn Hooks);
     let _restore = Restore(HOOKS.with(|current| current.replace(Some(hooks))));
     block()
 }
@@ -124,11 +132,15 @@ pub(crate) fn check_bounds<T, V, S: Space>(pointer: *mut V, index: u32, len: u32
     }
 }
 
-/// Checks that no other thread races for the `V` at `place`, if that is in shared memory.
+/// Checks that no other thread races for the `V` at `pointer`, which is at `space`'s address if that has one.
+///
+/// It panics outside the simulator, so the host never follows a view of a real GPU's memory.
 #[inline(always)]
 #[track_caller]
-pub(crate) fn check_race<V>(access: Access, place: impl Space) {
-    if let Some(address) = place.shared_address() {
-        hooks().access_shared(access, address, size_of::<V>() as u32, Location::caller());
+pub(crate) fn check_race<V>(access: Access, pointer: *mut V, space: impl Space) {
+    let (bytes, site) = (size_of::<V>() as u32, Location::caller());
+    match space.shared_address() {
+        Some(address) => hooks().access_shared(access, address, bytes, site),
+        None => hooks().access_global(access, pointer as usize, bytes, site),
     }
 }

@@ -8,6 +8,8 @@ type Warp = [Operands; 32];
 pub static SYNC: Collective = Collective { name: "sync_warp", orders_memory: true, apply: |_| {} };
 /// Takes a value and a source lane.
 pub static SHUFFLE: Collective = Collective { name: "shuffle", orders_memory: false, apply: shuffle };
+/// Takes a 0 or a 1.
+pub static BALLOT: Collective = Collective { name: "ballot", orders_memory: false, apply: ballot };
 /// Takes a row of eight f16 values.
 pub static LOAD: Collective = Collective { name: "load_matrices", orders_memory: false, apply: load };
 /// Takes a row of eight f16 values.
@@ -20,6 +22,13 @@ fn shuffle(warp: &mut Warp) {
     let values = warp.map(|lane| lane[0]);
     for lane in warp {
         lane[0] = values[lane[1] as usize % 32];
+    }
+}
+
+fn ballot(warp: &mut Warp) {
+    let votes = warp.iter().rfold(0, |votes, lane| votes << 1 | lane[0]);
+    for lane in warp {
+        lane[0] = votes;
     }
 }
 

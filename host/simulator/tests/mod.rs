@@ -1,10 +1,12 @@
 //! Small kernels, right and deliberately wrong, that hold the simulator to its promises.
 
-use super::run;
+mod collectives;
+mod global;
+
+use super::{Dimensions, run};
 use crate::Result;
-use crate::cuda::{Gpu, Grid};
 use gpu::arch::*;
-use gpu::element::{Element, Half};
+use gpu::element::{Element, Half, Packet};
 use gpu::kernel::{Kernel, Module};
 use gpu::shared;
 use gpu::view::{Global, Shared};
@@ -17,24 +19,47 @@ struct Buffers {
     out: Global<f32>,
 }
 
-fn launch(grid: Grid, body: fn(&Buffers)) -> Result<Vec<f32>> {
-    let gpu = Gpu::simulator();
-    let counting = gpu.tensor(&[512], &(0..512).map(|i| f16::from_f32(i as f32)).collect::<Vec<_>>())?;
-    let out = gpu.zeros::<f32>(&[4 * (grid.blocks * grid.threads) as usize])?;
+/// Zeros on the heap, aligned for any access.
+struct Memory(Vec<Packet>);
+
+impl Memory {
+    fn new(packets: u32) -> Self {
+        Self(vec![Packet::ZERO; packets as usize])
+    }
+
+    fn values<T: bytemuck::Pod>(&mut self) -> &mut [T] {
+        // SAFETY: a packet is 16 plain bytes.
+        bytemuck::cast_slice_mut(unsafe { self.0.align_to_mut::<u8>() }.1)
+    }
+
+    fn view<T: Copy>(&mut self) -> Global<T> {
+        // SAFETY: the tests keep the memory until their launches have ended.
+        unsafe { Global::<Packet>::new(self.0.as_mut_ptr() as u64, self.0.len() as u32) }.cast()
+    }
+}
+
+fn launch(grid: Dimensions, body: fn(&Buffers)) -> Result<Vec<f32>> {
+    let (mut counting, mut out) = (Memory::new(512 / 8), Memory::new(grid.blocks * grid.threads));
+    counting.values().iter_mut().zip(0u16..).for_each(|(value, i)| *value = f16::from_f32(i.into()));
     let kernel = Kernel { name: "probe", suffix: "", module: Module::Ampere, threads: 1024, run: body };
-    run(&kernel, &grid, &Buffers { counting: gpu.view(&counting)?, out: gpu.view(&out)? })?;
-    out.to_vec()
+    // SAFETY: both views are of the memory above.
+    unsafe { run(&kernel, grid, &Buffers { counting: counting.view(), out: out.view() }) }?;
+    Ok(out.values().to_vec())
+}
+
+fn grid(blocks: u32, threads: u32) -> Dimensions {
+    Dimensions { blocks, threads, shared_bytes: 0 }
 }
 
 #[track_caller]
-fn assert_fault(grid: Grid, expected: &[&str], body: fn(&Buffers)) {
+fn assert_fault(grid: Dimensions, expected: &[&str], body: fn(&Buffers)) {
     let report = launch(grid, body).expect_err("the kernel is wrong").to_string();
     assert!(report.starts_with("kernel probe failed: block ") && !report.contains('\n'), "{report}");
     assert!(expected.iter().all(|part| report.contains(part)), "{report}");
 }
 
-fn two_warps() -> Grid {
-    Grid::new(1, 64)
+fn two_warps() -> Dimensions {
+    grid(1, 64)
 }
 
 /// Passes values to thread `index ^ DISTANCE` twice, with the barriers that the bits of `BARRIERS` keep.
@@ -66,7 +91,7 @@ fn barriers_pass_values_between_threads() {
 fn each_missing_barrier_is_a_race() {
     for body in [swap_twice::<32, 0b01>, swap_twice::<32, 0b10>, swap_twice::<1, 0b01>, swap_twice::<1, 0b10>]
     {
-        assert_fault(two_warps(), &["race", "tests.rs"], body);
+        assert_fault(two_warps(), &["race", "tests/mod.rs"], body);
     }
 }
 
@@ -86,8 +111,28 @@ fn a_race_is_found_whichever_thread_runs_first() {
 }
 
 #[test]
+fn a_write_races_with_another_lanes_read_even_after_its_own() {
+    fn all_read_then_one_writes<const WRITER: u32>(_: &Buffers) {
+        let cell = shared![u32; 1];
+        let value = shuffle(cell.get(0), 0);
+        if lane() == WRITER {
+            cell.set(0, value);
+        }
+    }
+    // In one of these the writer was the first to read, or the last.
+    macro_rules! each_lane {
+        ($($lane:literal)*) => { [$(all_read_then_one_writes::<$lane> as fn(&Buffers)),*] };
+    }
+    for body in
+        each_lane!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
+    {
+        assert_fault(grid(1, 32), &["race: shared byte 0", "read it, is written"], body);
+    }
+}
+
+#[test]
 fn an_access_out_of_bounds_names_its_block_and_thread() {
-    assert_fault(Grid::new(100, 64), &["block 8, thread 0: out-of-bounds global", "tests.rs"], |p| {
+    assert_fault(grid(100, 64), &["block 8, thread 0: out-of-bounds global", "tests/mod.rs"], |p| {
         if thread_index() == 0 {
             p.counting.get(block_index() * 64);
         }
@@ -95,9 +140,13 @@ fn an_access_out_of_bounds_names_its_block_and_thread() {
     assert_fault(two_warps(), &["thread 63: out-of-bounds shared"], |_| {
         shared![f32; 63].set(thread_index(), 0.0)
     });
-    assert_fault(two_warps().shared(252), &["thread 63: out-of-bounds shared"], |_| {
-        Shared::<f32>::dynamic().set(thread_index(), 0.0);
-    });
+    assert_fault(
+        Dimensions { shared_bytes: 252, ..two_warps() },
+        &["thread 63: out-of-bounds shared"],
+        |_| {
+            Shared::<f32>::dynamic().set(thread_index(), 0.0);
+        },
+    );
     assert_fault(two_warps(), &["misaligned global"], |p| _ = Half::load_chunk(p.counting, 4));
     assert_fault(two_warps(), &["static shared memory"], |_| _ = shared![f32; 12289]);
 }
@@ -116,12 +165,12 @@ fn a_meeting_that_some_threads_miss_is_reported() {
         }
         sync_block();
     });
-    assert_fault(Grid::new(1, 40), &["this warp has 8"], |_| sync_warp());
+    assert_fault(grid(1, 40), &["this warp has 8"], |_| sync_warp());
 }
 
 #[test]
 fn shared_memory_starts_as_poison_in_every_block() {
-    let out = launch(Grid::new(4, 1).shared(4), |p| {
+    let out = launch(Dimensions { shared_bytes: 4, ..grid(4, 1) }, |p| {
         for (i, tile) in [shared![f32; 1], shared![f32; 1], Shared::dynamic()].into_iter().enumerate() {
             p.out.set(block_index() * 3 + i as u32, tile.get(0));
             tile.set(0, 1.0);
@@ -134,11 +183,13 @@ fn shared_memory_starts_as_poison_in_every_block() {
 fn the_first_thread_to_run_varies_but_repeats() {
     let firsts = || {
         let body = |p: &Buffers| {
-            if p.out.get(block_index()) == 0.0 {
+            // Threads can tell who runs first only through something that the simulator does not watch.
+            thread_local!(static STARTED: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+            if STARTED.replace((STARTED.get() + 1) % block_size()) == 0 {
                 p.out.set(block_index(), thread_index() as f32 + 1.0);
             }
         };
-        launch(Grid::new(1000, 64), body).unwrap()
+        launch(grid(1000, 64), body).unwrap()
     };
     let seen = firsts();
     assert!((1..=64).all(|thread| seen.contains(&(thread as f32))));
@@ -147,7 +198,7 @@ fn the_first_thread_to_run_varies_but_repeats() {
 
 #[test]
 fn a_copy_arrives_only_with_the_wait_that_covers_it() {
-    let out = launch(Grid::new(1, 1), |p| {
+    let out = launch(grid(1, 1), |p| {
         let tile = shared![Half; 16];
         tile.set(9, Half(0));
         copy_async(tile, p.counting.at(9999), false);
@@ -208,7 +259,7 @@ fn fragments_multiply_as_matrices() {
         let entry =
             |m: u32, n: u32| (0..16).map(|k| (m * 16 + k) * (256 + n * n_step + k * k_step)).sum::<u32>();
         let expected: Vec<f32> = (0..128).map(|i| (1 + entry(i / 8, i % 8)) as f32).collect();
-        assert_eq!(launch(Grid::new(1, 32), body).unwrap(), expected);
+        assert_eq!(launch(grid(1, 32), body).unwrap(), expected);
     }
 }
 
