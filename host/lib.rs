@@ -9,8 +9,9 @@
 //! # Ok::<(), ferroclip::Error>(())
 //! ```
 //!
-//! A [`Model`] runs on a GPU where there is one, and otherwise on the CPU. [`cuda`] has the kernels by
-//! themselves: a device, tensors, and one safe launcher for each operation.
+//! A [`Model`] runs on a GPU where there is one, and otherwise on the CPU. The [`Engine`] beneath it is for
+//! streams, bytes, bad inputs and many threads. [`cuda`] has the kernels by themselves:
+//! a device, tensors, and one safe launcher for each operation.
 //!
 //! # Stability
 //!
@@ -21,23 +22,28 @@
 mod backend;
 mod cpu;
 pub mod cuda;
+mod engine;
 mod error;
 mod input;
 mod jobs;
+mod memory;
 mod model;
 mod panics;
 mod path;
-mod pipeline;
 mod reference;
 mod resize;
 mod simulator;
 mod store;
 #[cfg(test)]
 mod testing;
+mod tutorial;
+mod vector;
 
+pub use engine::{
+    Answer, Answers, DEFAULT_MODEL, Device, Embedding, Engine, Feed, Input, Model, Options, Request, Timings,
+};
 pub use error::{Error, Result};
 pub use gpu::Activation;
-pub use model::{DEFAULT_MODEL, Device, Embedding, Model, Options};
 
 /// What the program, the examples and the tests use beyond the stable API. Any release may change it.
 #[doc(hidden)]
@@ -48,11 +54,6 @@ pub mod unstable {
         pub use crate::cpu::Cpu;
     }
 
-    /// Embeds a stream of images.
-    pub mod pipeline {
-        pub use crate::pipeline::*;
-    }
-
     /// What each kernel computes, as plain loops in f64.
     pub mod reference {
         pub use crate::reference::*;
@@ -60,21 +61,21 @@ pub mod unstable {
 
     /// The small untrained model of `ferroclip tutorial`.
     pub mod tutorial {
-        pub use crate::model::tutorial::*;
+        pub use crate::tutorial::*;
     }
 
-    pub use crate::cpu::dot;
+    pub use crate::engine::device::Processor;
+    pub use crate::engine::{Pass, Staged};
     pub use crate::input::{image, source, text};
     pub use crate::jobs::*;
     pub use crate::model::files::checkpoint::{Checkpoint, Stored};
     pub use crate::model::files::repository::Repository;
-    pub use crate::model::runner::Timings;
-    pub use crate::model::tower::Pass;
     pub use crate::model::{Identity, TowerShape, cached_revision_v1};
     pub use crate::panics::silence_contained_panics;
     pub use crate::path::path_text;
     pub use crate::resize::{Filter, Resize, Size};
     pub use crate::store::*;
+    pub use crate::vector::dot;
 }
 
 /// Has `cargo test` compile the manual's Rust examples.

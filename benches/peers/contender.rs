@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, Layout, Pooling, Tensor, f16};
-use ferroclip::{Activation, Device, Model, Options, Result};
+use ferroclip::unstable::Staged;
+use ferroclip::{Activation, Device, Engine, Options, Result};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -60,7 +61,7 @@ fn main() -> Result<()> {
         if let Request::CpuImages { model, batch } = request {
             let mut options = Options::default();
             (options.device, options.batch_size) = (Device::Cpu, Some(batch));
-            with_image_job(Model::load_with(model, &options)?, batch, &mut |job| serve(None, job))?;
+            with_image_job(Engine::load_with(model, &options)?, batch, &mut |job| serve(None, job))?;
         } else {
             let gpu = opened.take().map_or_else(|| Gpu::open(0), Ok)?;
             with_job(&gpu, request, &mut |job| serve(Some(&gpu), job))?;
@@ -82,12 +83,13 @@ fn seconds(gpu: Option<&Gpu>, job: Job, repeats: u32) -> Result<f64> {
     Ok(time.as_secs_f64() / f64::from(repeats))
 }
 
-fn with_image_job(mut model: Model, batch: usize, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
-    let (width, height) = model.image_size();
-    let mut pixels = vec![0; batch * width as usize * height as usize * 3];
-    fastrand::fill(&mut pixels);
-    let pass = model.stage_pixels(&pixels)?;
-    serve(&mut || pass.enqueue(true))
+fn with_image_job(engine: Engine, batch: usize, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
+    with_staged_job(engine.stage_images(batch)?, batch, serve)
+}
+
+fn with_staged_job(mut staged: Staged, batch: usize, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
+    assert_eq!(staged.count, batch, "the batch does not fit");
+    serve(&mut || staged.pass().enqueue(true))
 }
 
 /// Sets a job for the GPU up, and lends it to `serve`.
@@ -96,17 +98,16 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
     match request {
         Request::Time(_) | Request::CpuImages { .. } => panic!("that is no job for the GPU"),
         Request::Images { model, kernels, batch } => with_image_job(
-            Model::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?,
+            Engine::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?,
             batch,
             serve,
         ),
         Request::Texts { model, batch, lengths: [shortest, longest] } => {
-            let mut model = Model::load_on(model, gpu.clone(), Some(batch))?;
-            let id = |_| fastrand::u32(..model.vocabulary() as u32);
+            let engine = Engine::load_on(model, gpu.clone(), Some(batch))?;
+            let id = |_| fastrand::u32(..engine.vocabulary() as u32);
             let texts: Vec<Vec<u32>> =
                 (0..batch).map(|_| (0..fastrand::usize(shortest..=longest)).map(id).collect()).collect();
-            let pass = model.stage_tokens(&texts)?;
-            serve(&mut || pass.enqueue(true))
+            with_staged_job(engine.stage_tokens(&texts)?, batch, serve)
         }
         Request::Matmul { size: [m, n, k], gelu } => {
             let (a, b) = (random(&[m, k])?, normal(gpu, &[n, k], (k as f32).powf(-0.5))?);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ferroclip::cuda::{Epilogue, Gpu, Sample, Work, f16};
 use ferroclip::unstable::Pass;
-use ferroclip::{Model, Result};
+use ferroclip::{Engine, Result};
 
 use crate::options::Shared;
 use crate::output::{Outcome, line};
@@ -22,17 +22,13 @@ Example:
 pub struct Args {}
 
 pub fn run(_: Args, shared: &Shared) -> Outcome {
-    let mut model = shared.load()?;
-    let gpu = model.gpu().cloned();
+    let engine = shared.load()?;
+    let gpu = engine.gpu().cloned();
     let ceilings = gpu.as_ref().map(Ceilings::measure).transpose()?;
     let mut random = fastrand::Rng::with_seed(0);
 
-    let images = model.reserve_images(model.batch_size())?;
-    let (width, height) = model.image_size();
-    let mut pixels = vec![0; images * width as usize * height as usize * 3];
-    random.fill(&mut pixels);
-    let flops = model.image_shape().flops;
-    let pass = model.stage_pixels(&pixels)?;
+    let (flops, mut staged) = (engine.image_shape().flops, engine.stage_images(engine.batch_size())?);
+    let (images, pass) = (staged.count, staged.pass());
     report("images", images, flops, pass)?;
     if let (Some(gpu), Some(ceilings)) = (&gpu, &ceilings) {
         let used = gpu.info().total_memory - gpu.free_memory()?;
@@ -42,13 +38,14 @@ pub fn run(_: Args, shared: &Shared) -> Outcome {
         ))?;
         profile(gpu, ceilings, pass)?;
     }
+    drop(staged);
     if images > 1 {
-        report("images", 1, flops, model.stage_pixels(&pixels[..pixels.len() / images])?)?;
+        report("images", 1, flops, engine.stage_images(1)?.pass())?;
     }
 
-    let (texts, flops) = (random_texts(&model, &mut random), model.text_shape().flops);
-    let pass = model.stage_tokens(&texts)?;
-    report("texts", texts.len(), flops, pass)?;
+    let mut staged = engine.stage_tokens(&random_texts(&engine, &mut random))?;
+    let (texts, pass) = (staged.count, staged.pass());
+    report("texts", texts, engine.text_shape().flops, pass)?;
     if let (Some(gpu), Some(ceilings)) = (&gpu, &ceilings) {
         profile(gpu, ceilings, pass)?;
     }
@@ -56,9 +53,9 @@ pub fn run(_: Args, shared: &Shared) -> Outcome {
 }
 
 /// A batch of texts of the greatest length.
-fn random_texts(model: &Model, random: &mut fastrand::Rng) -> Vec<Vec<u32>> {
-    let (tokens, vocabulary) = (model.text_shape().tokens, model.vocabulary() as u32);
-    (0..model.text_batch_size()).map(|_| (0..tokens).map(|_| random.u32(..vocabulary)).collect()).collect()
+fn random_texts(engine: &Engine, random: &mut fastrand::Rng) -> Vec<Vec<u32>> {
+    let (tokens, vocabulary) = (engine.text_shape().tokens, engine.vocabulary() as u32);
+    (0..engine.text_batch_size()).map(|_| (0..tokens).map(|_| random.u32(..vocabulary)).collect()).collect()
 }
 
 fn report(inputs: &str, count: usize, flops: f64, pass: &mut dyn Pass) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ferroclip::Model;
 use ferroclip::unstable::dot;
 use ferroclip::unstable::source::{Inputs, Shard};
 use serde::Serialize;
@@ -57,12 +58,11 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
     let prompts: Vec<String> = labels.iter().map(|label| args.template.replace("{}", label)).collect();
     let inputs = Inputs::new(&args.images, Shard::default())?;
 
-    let mut model = shared.load()?;
-    let prompts = model.embed_texts(&prompts)?;
-    let probabilities = model.probability_rule();
-    images::for_each(&mut model, &inputs, |image, embedding| {
+    let engine = shared.load()?;
+    let prompts = Model::from(engine.clone()).embed_texts(&prompts)?;
+    images::for_each(&engine, &inputs, |image, embedding| {
         let cosines: Vec<f32> = prompts.iter().map(|prompt| dot(prompt, &embedding)).collect();
-        let scores = labels.iter().zip(&cosines).zip(probabilities(&cosines));
+        let scores = labels.iter().zip(&cosines).zip(engine.probabilities(&cosines));
         let mut scores: Vec<Score> =
             scores.map(|((label, &cosine), probability)| Score { label, cosine, probability }).collect();
         scores.sort_by(|a, b| b.cosine.total_cmp(&a.cosine));

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferroclip::Model;
+use ferroclip::Engine;
 use ferroclip::unstable::source::{Inputs, Shard};
 use ferroclip::unstable::{Tally, Writer, collect, open_writer};
 use indicatif::{HumanDuration, ProgressBar};
@@ -21,29 +21,29 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
-    let mut model = shared.load()?;
-    let writer = open(out, &model, inputs.shard())?;
-    let tally = embed(writer, &mut model, inputs, Tally::default())?;
+    let engine = shared.load()?;
+    let writer = open(out, &engine, inputs.shard())?;
+    let tally = embed(writer, &engine, inputs, Tally::default())?;
     images::expect_some(inputs, total(&tally))?;
     conclude(&tally)
 }
 
-pub fn open(folder: &Path, model: &Model, shard: Shard) -> Outcome<Writer> {
+pub fn open(folder: &Path, engine: &Engine, shard: Shard) -> Outcome<Writer> {
     // SAFETY: ignoring a signal installs no handler. A write past `ulimit -f` then fails as on a full
     // disk, with a message, instead of killing the process.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    Ok(open_writer(folder, model, shard)?)
+    Ok(open_writer(folder, engine, shard)?)
 }
 
 /// Runs the job, counting on from `tally`.
-pub fn embed(writer: Writer, model: &mut Model, inputs: &Inputs, tally: Tally) -> Outcome<Arc<Tally>> {
+pub fn embed(writer: Writer, engine: &Engine, inputs: &Inputs, tally: Tally) -> Outcome<Arc<Tally>> {
     let (tally, bar) = (Arc::new(tally), output::progress_bar());
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         let (tally, bar) = (&tally, &bar);
         scope.spawn(move || show_progress(bar, tally, inputs, &ended));
         let _until_the_job_ends = running;
-        collect(writer, model, inputs, tally, |error| bar.suspend(|| output::error(error)))
+        collect(writer, engine, inputs, tally, |error| bar.suspend(|| output::error(error)))
     })?;
     Ok(tally)
 }

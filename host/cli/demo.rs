@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use ferroclip::unstable::image;
-use ferroclip::{Error, Model, Result};
+use ferroclip::{Engine, Error, Input, Result};
 
 use crate::options::Shared;
 use crate::output::{Failure, Outcome, line, note, path_text, times};
@@ -31,33 +30,30 @@ pub fn run(shared: &Shared) -> Outcome {
 }
 
 fn photos_against_captions(shared: &Shared) -> Outcome {
-    let mut model = shared.load()?;
-    let mut pixels = Vec::new();
-    for (name, file) in PHOTOS {
-        pixels.extend(model.resize().apply(&image::decode(file, name)?));
-    }
+    let engine = shared.load()?;
 
     // The first pass also loads the weights and the kernels, so it is the second that is timed.
-    compare(&mut model, &pixels)?;
-    model.take_timings();
-    let start = Instant::now();
-    let cosines = compare(&mut model, &pixels)?;
-    let (total, timings) = (start.elapsed(), model.take_timings());
+    compare(&engine)?;
+    let (start, before) = (Instant::now(), engine.timings());
+    let cosines = compare(&engine)?;
+    let (total, timings) = (start.elapsed(), engine.timings().since(&before));
 
     print_table(&cosines)?;
     line("")?;
     line(format!("Model:  {}", path_text(shared.model_name())))?;
-    line(format!("Device: {}", model.device_name()))?;
+    line(format!("Device: {}", engine.device_name()))?;
     line(format!("Photos: {CREDIT}"))?;
     line("")?;
     times(timings, total)
 }
 
 /// A row of cosines for each caption.
-fn compare(model: &mut Model, pixels: &[u8]) -> Result<Vec<Vec<f32>>> {
-    let images = model.embed_pixels(pixels)?;
-    let texts = model.embed_texts(&CAPTIONS)?;
-    model.similarity(&texts, &images)
+fn compare(engine: &Engine) -> Result<Vec<Vec<f32>>> {
+    let photos = PHOTOS.map(|(name, file)| Input::bytes(file).named(name));
+    let answers = engine.embed(photos.into_iter().chain(CAPTIONS.map(Input::text)))?;
+    let embeddings = answers.into_iter().collect::<Result<Vec<_>>>()?;
+    let (images, texts) = embeddings.split_at(PHOTOS.len());
+    engine.similarity(texts, images)
 }
 
 /// A star marks each photo's best caption.

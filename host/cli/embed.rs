@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ferroclip::Model;
 use ferroclip::unstable::source::{Inputs, Shard};
+use ferroclip::{Engine, Input};
 use serde::Serialize;
 
 use crate::options::{Shared, texts};
@@ -50,30 +50,28 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
     if let Some(out) = &args.out {
         return collect::run(&inputs, out, shared);
     }
-    let mut model = shared.load()?;
+    let engine = shared.load()?;
 
     let mut images = Ok(());
     if !args.paths.is_empty() {
-        images = images::for_each(&mut model, &inputs, |image, embedding| {
+        images = images::for_each(&engine, &inputs, |image, embedding| {
             output::json(&Line::Image { image, embedding: &embedding })
         });
     }
     match images {
-        Ok(()) | Err(Failure::Reported) => print_texts(&mut model, &texts).and(images),
+        Ok(()) | Err(Failure::Reported) => print_texts(&engine, &texts).and(images),
         fatal => fatal,
     }
 }
 
-fn print_texts(model: &mut Model, texts: &[String]) -> Outcome {
+fn print_texts(engine: &Engine, texts: &[String]) -> Outcome {
     let mut outcome = Ok(());
-    for texts in texts.chunks(model.text_batch_size()) {
-        for (text, embedding) in texts.iter().zip(model.embed_each_text(texts)?) {
-            match embedding {
-                Ok(embedding) => output::json(&Line::Text { text, embedding: &embedding })?,
-                Err(error) => {
-                    output::error(error);
-                    outcome = Err(Failure::Reported);
-                }
+    for (text, answer) in texts.iter().zip(engine.stream(texts.iter().map(Input::text))) {
+        match answer? {
+            Ok(embedding) => output::json(&Line::Text { text, embedding: &embedding })?,
+            Err(error) => {
+                output::error(error);
+                outcome = Err(Failure::Reported);
             }
         }
     }

@@ -4,16 +4,16 @@ use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 use std::thread;
 
-use ferroclip::unstable::pipeline::{self, Image, Item};
+use ferroclip::unstable::samples::{self, Image, Item};
 use ferroclip::unstable::source::{Inputs, Sample, Shard};
-use ferroclip::{Embedding, Error, Model};
+use ferroclip::{Embedding, Engine, Error};
 
 use crate::output::{self, Failure, Outcome};
 
 /// Hands `print` each image's name and embedding, in order. A bad image is reported, the others are
 /// still done, and the outcome is [`Failure::Reported`].
 pub fn for_each(
-    model: &mut Model,
+    engine: &Engine,
     inputs: &Inputs,
     mut print: impl FnMut(&str, Embedding) -> Outcome,
 ) -> Outcome {
@@ -27,13 +27,16 @@ pub fn for_each(
     }
 
     let items = inputs.images().map(|found| match found {
-        Ok(Sample { origin, bytes, .. }) => {
-            Item { tag: origin.name(), image: Ok(Image::new(origin.name(), bytes)), caption: None }
-        }
-        Err(failure) => Item { tag: PathBuf::new(), image: Err(failure.into()), caption: None },
+        Ok(Sample { origin, bytes, .. }) => Item {
+            tag: origin.name(),
+            tag_bytes: 0,
+            image: Ok(Image::new(origin.name(), bytes)),
+            caption: None,
+        },
+        Err(failure) => Item { tag: PathBuf::new(), tag_bytes: 0, image: Err(failure.into()), caption: None },
     });
     let mut failed = false;
-    let outcome = pipeline::embed(model, items, |name, result| {
+    let outcome = samples::embed(engine, items, |name, result| {
         bar.inc(1);
         match result {
             Ok(embeddings) => print(&output::path_text(&name), embeddings.image),

@@ -36,11 +36,11 @@ pub fn run(Args { folder, index, forget_missing }: Args, shared: &Shared) -> Out
     if let Some(cause) = unreadable.as_ref().filter(|_| !forget_missing || existing.is_none()) {
         return Err(Error::File { path: folder, cause: cause.to_string() }.into());
     }
-    let mut model = match &existing {
+    let engine = match &existing {
         Some(store) => search::load_model_of(store, shared)?,
         None => shared.load()?,
     };
-    let mut writer = collect::open(&index, &model, Shard::default())?;
+    let mut writer = collect::open(&index, &engine, Shard::default())?;
 
     let missing = if forget_missing { Missing::Forget } else { Missing::Keep };
     let Review { forgotten, elsewhere, unmounted } = forget_stale(&mut writer, &folder, missing)?;
@@ -54,7 +54,7 @@ pub fn run(Args { folder, index, forget_missing }: Args, shared: &Shared) -> Out
     unmounted.into_iter().map(Error::from).for_each(output::error);
 
     let inputs = Inputs::new(unreadable.is_none().then_some(folder).as_slice(), Shard::default())?;
-    let tally = collect::embed(writer, &mut model, &inputs, tally)?;
+    let tally = collect::embed(writer, &engine, &inputs, tally)?;
     if !forget_missing {
         images::expect_some(&inputs, collect::total(&tally))?;
     }

@@ -1,7 +1,8 @@
 //! `ferroclip info`: what a job would run on.
 
+use ferroclip::Result;
 use ferroclip::cuda::{Gpu, KernelSet};
-use ferroclip::{Device, Result};
+use ferroclip::unstable::Processor;
 
 use crate::options::Shared;
 use crate::output::{self, Outcome};
@@ -9,14 +10,9 @@ use crate::output::{self, Outcome};
 type Facts = Vec<(&'static str, String)>;
 
 pub fn run(shared: &Shared) -> Outcome {
-    let facts = match shared.device {
-        Device::Cpu => cpu(),
-        Device::Cuda(ordinal) => gpu(Gpu::open(ordinal)?, shared.kernels)?,
-        _ => match Gpu::open(0) {
-            Ok(device) => gpu(device, shared.kernels)?,
-            Err(reason) => [cpu(), vec![("gpu", reason.to_string())]].concat(),
-        },
-    };
+    let processor = Processor::open(&shared.options())?;
+    let mut facts = processor.gpu().map_or_else(|| Ok(cpu()), gpu)?;
+    facts.extend(processor.fallback_reason().map(|reason| ("gpu", reason.into())));
     output::line(format!("ferroclip {}", env!("CARGO_PKG_VERSION")))?;
     facts.iter().try_for_each(|(name, value)| output::line(format!("{:9} {value}", format!("{name}:"))))
 }
@@ -25,8 +21,7 @@ fn cpu() -> Facts {
     vec![("device", "CPU".into()), ("threads", rayon::current_num_threads().to_string())]
 }
 
-fn gpu(gpu: Gpu, kernels: Option<KernelSet>) -> Result<Facts> {
-    let gpu = gpu.with_kernels(kernels.unwrap_or(gpu.kernels()))?;
+fn gpu(gpu: &Gpu) -> Result<Facts> {
     let info = gpu.info();
     let version = |(major, minor)| format!("{major}.{minor}");
     let gibibytes = |bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ferroclip::cuda::KernelSet;
 use ferroclip::unstable::text;
-use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
+use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Options, Result};
 
 use crate::output::note;
 
@@ -49,18 +49,18 @@ impl Shared {
     }
 
     /// Opens [`Self::model_name`], and says which device it is on.
-    pub fn load(&self) -> Result<Model> {
+    pub fn load(&self) -> Result<Engine> {
         self.load_named(self.model_name())
     }
 
     /// Opens the model `name`, and says which device it is on.
-    pub fn load_named(&self, name: &Path) -> Result<Model> {
-        let model = Model::load_with(name, &self.options())?;
-        match model.fallback_reason() {
-            Some(reason) => note(format!("device: {}, as there is {reason}", model.device_name())),
-            None => note(format!("device: {}", model.device_name())),
+    pub fn load_named(&self, name: &Path) -> Result<Engine> {
+        let engine = Engine::load_with(name, &self.options())?;
+        match engine.fallback_reason() {
+            Some(reason) => note(format!("device: {}, as there is {reason}", engine.device_name())),
+            None => note(format!("device: {}", engine.device_name())),
         }
-        Ok(model)
+        Ok(engine)
     }
 }
 

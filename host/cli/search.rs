@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use ferroclip::unstable::{Store, model_record, search, write_gallery};
-use ferroclip::{Error, Model};
+use ferroclip::{Engine, Error, Input};
 use serde::Serialize;
 
 use crate::options::Shared;
@@ -49,9 +49,9 @@ struct Line<'a> {
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let store = Store::open(&args.index)?;
-    let mut model = load_model_of(&store, shared)?;
-    let mut embeddings = model.embed_images(args.like.as_slice())?;
-    embeddings.extend(model.embed_texts(args.query.as_slice())?);
+    let engine = load_model_of(&store, shared)?;
+    let queries = args.like.iter().map(Input::file).chain(args.query.iter().map(Input::text));
+    let embeddings = engine.embed(queries)?.into_iter().collect::<Result<Vec<_>, _>>()?;
     let hits = search(&store, &direction(&embeddings), args.top.get())?;
     if hits.is_empty() {
         return Err(Error::File { path: args.index, cause: "holds no images".into() }.into());
@@ -72,10 +72,10 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
 }
 
 /// Loads the model that made `store`. `--model` can say where it is now, but cannot swap it.
-pub fn load_model_of(store: &Store, shared: &Shared) -> Outcome<Model> {
-    let model = shared.load_named(shared.model.as_deref().unwrap_or(store.model().name.as_ref()))?;
-    store.check_model(&model_record(&model))?;
-    Ok(model)
+pub fn load_model_of(store: &Store, shared: &Shared) -> Outcome<Engine> {
+    let engine = shared.load_named(shared.model.as_deref().unwrap_or(store.model().name.as_ref()))?;
+    store.check_model(&model_record(&engine))?;
+    Ok(engine)
 }
 
 /// The unit vector midway between `embeddings`.

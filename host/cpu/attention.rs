@@ -2,7 +2,7 @@
 
 use super::matmul::{Operand, multiply};
 use super::matrix::Matrix;
-use super::vector::softmax;
+use crate::vector::softmax;
 
 pub fn attend(qkv: &Matrix, starts: &[usize], heads: usize, causal: bool, out: &mut Matrix) {
     let width = qkv.columns() / 3;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::matrix::{Matrix, PANEL};
-use super::vector::vectorised;
+use crate::vector::vectorised;
 
 /// The most rows in a tile: enough to pay for fetching a panel, few enough to stay in cache.
 const MOST_ROWS: usize = 256;

@@ -7,15 +7,17 @@
 mod attention;
 mod matmul;
 mod matrix;
-mod vector;
+
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
 use self::matmul::{Operand, linear, multiply};
 pub use self::matrix::Matrix;
-use self::vector::{activate, add, mean, scale};
-pub use self::vector::{dot, softmax, vectorised};
-use crate::backend::{Backend, Linear, NO_ROW, Norm, Patches, Sequences, Stream};
+use crate::backend::{
+    Backend, Image, ImageData, Later, Linear, Loading, NO_ROW, Norm, Patches, Sequences, Stream,
+};
+use crate::vector::{activate, add, dot, mean, scale};
 use crate::{Activation, Result};
 
 /// Runs a model on the CPU. Its operations are done when they return, and panic on a wrong shape.
@@ -29,6 +31,8 @@ impl Backend for Cpu {
     type Pixels = Vec<u8>;
     type Squares = Vec<f32>;
     type Recording = ();
+    type Transfers = ();
+    type Mark = Instant;
 
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
         Ok(Matrix::new(rows, columns, values))
@@ -62,18 +66,38 @@ impl Backend for Cpu {
         Ok(Stream { values: Matrix::with_capacity(rows * width), squares: vec![0.0; rows] })
     }
 
-    fn write_indices(&self, values: &[u32], to: &mut Vec<u32>) -> Result<()> {
+    /// The caller's threads decode and resize as well as these could, and a resized image waits in less memory.
+    fn most_pixels(&self) -> usize {
+        0
+    }
+
+    fn load_images(&self, (): &mut (), images: &[&Image], to: &mut Vec<u8>) -> Result<Loading<Self>> {
+        let resize = |image: &&Image| match image.data() {
+            ImageData::Rgb(pixels) => (image.plan().apply(pixels), false),
+            ImageData::Jpeg(_) => (vec![0; 3 * image.plan().output().0 * image.plan().output().1], true),
+        };
+        let uploaded = Instant::now();
+        let (pixels, declined): (Vec<_>, Vec<_>) = images.par_iter().map(resize).unzip();
+        *to = pixels.concat();
+        Ok(Loading { uploaded, declined: Box::new(|| Ok(declined)) })
+    }
+
+    fn write_indices(&self, (): &mut (), values: &[u32], to: &mut Vec<u32>) -> Result<()> {
         values.clone_into(to);
         Ok(())
     }
 
-    fn write_pixels(&self, values: &[u8], to: &mut Vec<u8>) -> Result<()> {
-        values.clone_into(to);
-        Ok(())
+    fn read_floats(&self, (): &(), from: &Vec<f32>, count: usize) -> Result<Later<Vec<f32>>> {
+        let values = from[..count].to_vec();
+        Ok(Box::new(|| Ok(values)))
     }
 
-    fn read_floats(&self, from: &Vec<f32>, count: usize) -> Result<Vec<f32>> {
-        Ok(from[..count].to_vec())
+    fn mark(&self) -> Result<Instant> {
+        Ok(Instant::now())
+    }
+
+    fn time_between(start: &Instant, end: &Instant) -> Result<Duration> {
+        Ok(*end - *start)
     }
 
     fn synchronize(&self) -> Result<()> {

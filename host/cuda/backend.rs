@@ -1,14 +1,26 @@
 //! The model's operations on a GPU: f16 matrices, f32 sums.
 
+use super::arena::Arena;
 use super::launch::Recording;
-use super::{Attention, Convolution, Epilogue, Gpu, Tensor, f16};
-use crate::backend::{Backend, Linear, Norm, Patches, Sequences, Stream};
+use super::transfer::{Downloads, Part, Uploads};
+use super::{Attention, Convolution, Epilogue, Event, Gpu, Tensor, f16, images};
+use crate::backend::{Backend, Image, Later, Linear, Loading, Norm, Patches, Sequences, Stream};
 use crate::{Activation, Result};
 use gpu::epilogue::Squares;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
+use std::time::Duration;
 
 type Matrix = Tensor<f16>;
+
+/// See [`Backend::Transfers`].
+#[derive(Default)]
+pub struct Transfers {
+    /// Made for the first batch of images.
+    arena: Option<Arena>,
+    indices: Uploads,
+    downloads: Downloads,
+}
 
 fn rows(matrix: &Matrix) -> usize {
     matrix.shape()[0]
@@ -42,6 +54,8 @@ impl Backend for Gpu {
     type Pixels = Tensor<u8>;
     type Squares = Tensor<f32>;
     type Recording = Recording;
+    type Transfers = Transfers;
+    type Mark = Event;
 
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
         const PIECE: usize = 1 << 16;
@@ -77,18 +91,48 @@ impl Backend for Gpu {
         Ok(Stream { values: self.zeros(&[rows, width])?, squares: self.zeros(&squares_shape(rows, width))? })
     }
 
-    fn write_indices(&self, values: &[u32], to: &mut Tensor<u32>) -> Result<()> {
-        to.reshape(&[values.len()])?;
-        to.write(values)
+    fn most_pixels(&self) -> usize {
+        images::most_pixels(self)
     }
 
-    fn write_pixels(&self, values: &[u8], to: &mut Tensor<u8>) -> Result<()> {
-        to.reshape(&[values.len()])?;
-        to.write(values)
+    fn load_images(
+        &self,
+        transfers: &mut Transfers,
+        images: &[&Image],
+        to: &mut Tensor<u8>,
+    ) -> Result<Loading<Self>> {
+        let arena = match &mut transfers.arena {
+            Some(arena) => arena,
+            none => none.insert(Arena::new(self)?),
+        };
+        images::load(self, (arena, &transfers.downloads), images, to)
     }
 
-    fn read_floats(&self, from: &Tensor<f32>, count: usize) -> Result<Vec<f32>> {
-        from.first(count)
+    fn write_indices(&self, transfers: &mut Transfers, values: &[u32], to: &mut Tensor<u32>) -> Result<()> {
+        to.reshape(&[values.len()])?;
+        to.forget_order();
+        // SAFETY: the tensor has room, and is freed only once the GPU is done with it.
+        unsafe { transfers.indices.start(self, self.view(to)?.address(), &[Part::new(0, values)]) }
+    }
+
+    fn read_floats(
+        &self,
+        transfers: &Transfers,
+        from: &Tensor<f32>,
+        count: usize,
+    ) -> Result<Later<Vec<f32>>> {
+        // A replayed pass leaves the shape of whichever pass ran last on the host, so it is the room that counts.
+        let from = from.alias(&[count])?;
+        // SAFETY: the tensor is that long, and is freed only once the GPU is done with it.
+        unsafe { transfers.downloads.start(self, self.view(&from)?.address(), count) }
+    }
+
+    fn mark(&self) -> Result<Event> {
+        Gpu::mark(self)
+    }
+
+    fn time_between(start: &Event, end: &Event) -> Result<Duration> {
+        end.since(start)
     }
 
     fn synchronize(&self) -> Result<()> {

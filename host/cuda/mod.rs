@@ -15,16 +15,17 @@
 //! Launchers check their arguments, queue a kernel and return. Reading a tensor waits for the queue.
 //! Items that this documentation hides, such as single rungs and the simulator, are unstable.
 
+mod arena;
 mod backend;
-mod download;
 mod driver;
 mod gpu;
+mod images;
 mod launch;
 mod memory;
 mod ops;
 mod tensor;
+mod transfer;
 
-pub(crate) use self::download::Download;
 pub use self::gpu::{Gpu, GpuInfo, KernelSet};
 #[doc(hidden)]
 pub use self::{

@@ -189,12 +189,7 @@ impl<T: Value> Tensor<T> {
 
     /// Waits for the work that is queued, and copies the elements to the host.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        self.first(self.len())
-    }
-
-    /// Like [`Tensor::to_vec`], for the first `count` elements that it has room for.
-    pub(super) fn first(&self, count: usize) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); count.min(self.capacity)];
+        let mut values = vec![T::zeroed(); self.len()];
         self.gpu().synchronize()?;
         // SAFETY: both are that long, and `values` is next used after the wait.
         unsafe { self.gpu().copy(values.as_mut_ptr() as u64, self.address(), size_of_val(&*values)) }?;

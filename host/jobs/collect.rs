@@ -11,11 +11,11 @@ use half::vec::HalfFloatVecExt;
 use super::digests::DigestSet;
 use crate::input::source::{Failure, Inputs, Origin, Sample, Shard};
 use crate::input::text::decode_caption;
+use crate::jobs::samples::{self, Embeddings, Image, Item};
 use crate::model::Identity;
 use crate::path::path_text;
-use crate::pipeline::{self, Embeddings, Image, Item};
 use crate::store::{FailureList, Fields, Location, ModelRecord, Row, Writer, parse_fields};
-use crate::{Error, Model, Result};
+use crate::{Engine, Error, Result};
 
 /// How far a job has come. Any thread may watch it.
 #[derive(Debug, Default)]
@@ -29,21 +29,21 @@ pub struct Tally {
 }
 
 /// What a store records of `model`.
-pub fn model_record(model: &Model) -> ModelRecord {
-    let Identity { name, fingerprint_v1: fingerprint, .. } = model.identity();
-    ModelRecord { name, fingerprint, dimensions: model.dimension() }
+pub fn model_record(engine: &Engine) -> ModelRecord {
+    let Identity { name, fingerprint_v1: fingerprint, .. } = engine.identity();
+    ModelRecord { name, fingerprint, dimensions: engine.dimension() }
 }
 
 /// Opens or creates the store in `folder`, to add to `shard`.
-pub fn open_writer(folder: &Path, model: &Model, shard: Shard) -> Result<Writer> {
-    Writer::open(folder, model_record(model), shard.index, shard.count)
+pub fn open_writer(folder: &Path, engine: &Engine, shard: Shard) -> Result<Writer> {
+    Writer::open(folder, model_record(engine), shard.index, shard.count)
 }
 
 /// Adds `inputs` to the store, each once. A bad input is listed and told to `report`, and the job
 /// goes on; an error means that the device or the store itself has failed.
 pub fn collect(
     mut writer: Writer,
-    model: &mut Model,
+    engine: &Engine,
     inputs: &Inputs,
     tally: &Arc<Tally>,
     mut report: impl FnMut(Error),
@@ -77,7 +77,7 @@ pub fn collect(
         skips.skipped.fetch_add(known.into(), Relaxed);
         !known
     });
-    let outcome = pipeline::embed(model, samples.map(item), |pending, embeddings| match embeddings {
+    let outcome = samples::embed(engine, samples.map(item), |pending, embeddings| match embeddings {
         Err(error) => fail(pending.origin.failure(cause(error)), false),
         Ok(embeddings) => {
             // Listed before the row is stored, as no later run looks at this image again.
@@ -98,7 +98,7 @@ fn location(origin: &Origin) -> Location {
     Location::new(&origin.file, origin.member.as_deref())
 }
 
-/// A sample on its way through the pipeline.
+/// A sample on its way through the engine.
 struct Pending {
     origin: Origin,
     stamp: String,
@@ -111,12 +111,14 @@ fn item(found: Result<Sample, Failure>) -> Item<Pending> {
         Ok(Sample { origin, bytes, caption, json, stamp }) => {
             let caption = caption.and_then(|caption| sidecar_text(&caption));
             Item {
+                tag_bytes: json.as_ref().map_or(0, Vec::len),
                 image: Ok(Image::new(origin.name(), bytes)),
                 caption: caption.as_ref().and_then(|caption| caption.as_ref().ok()).cloned(),
                 tag: Pending { origin, stamp, caption, json },
             }
         }
         Err(failure) => Item {
+            tag_bytes: 0,
             tag: Pending { origin: failure.origin.clone(), stamp: String::new(), caption: None, json: None },
             image: Err(failure.into()),
             caption: None,

@@ -4,6 +4,7 @@ mod collect;
 mod digests;
 mod gallery;
 mod index;
+pub mod samples;
 mod search;
 
 pub use collect::{Tally, collect, model_record, open_writer};

@@ -148,7 +148,7 @@ impl Scoring {
         match *self {
             Self::Softmax { scale } => {
                 let mut values: Vec<f32> = cosines.iter().map(|cosine| scale * cosine).collect();
-                crate::cpu::softmax(&mut values);
+                crate::vector::softmax(&mut values);
                 values
             }
             Self::Sigmoid { scale, bias } => {

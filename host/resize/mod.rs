@@ -9,8 +9,9 @@ mod passes;
 mod tests;
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
-use gpu::resize::PRECISION;
+use gpu::resize::{FourWeights, PRECISION};
 use image::RgbImage;
 
 pub use filter::Filter;
@@ -71,8 +72,36 @@ impl Resize {
     }
 }
 
+/// Makes the plans of one [`Resize`]. In many collections all images have one size, so it keeps the last.
+pub struct Planner {
+    resize: Resize,
+    last: Mutex<Option<Arc<Plan>>>,
+}
+
+impl Planner {
+    pub fn new(resize: Resize) -> Self {
+        Self { resize, last: Mutex::default() }
+    }
+
+    /// For images that have been through `resize` already, and stay as they are.
+    pub fn after(resize: &Resize) -> Self {
+        let (width, height) = resize.output();
+        Self::new(Resize { size: Size::Exact { width, height }, crop: None, filter: Filter::Nearest })
+    }
+
+    pub fn plan(&self, size: (u32, u32)) -> Arc<Plan> {
+        let last = || self.last.lock().expect("nothing panics under the lock");
+        let fits = |plan: &Arc<Plan>| (plan.horizontal.length as u32, plan.vertical.length as u32) == size;
+        let known = last().clone().filter(fits);
+        known.unwrap_or_else(|| {
+            let plan = Arc::new(self.resize.plan(size));
+            last().insert(plan).clone()
+        })
+    }
+}
+
 /// A resize for images of one size.
-pub(crate) struct Plan {
+pub struct Plan {
     pub horizontal: Axis,
     pub vertical: Axis,
     pub vertical_first: bool,
@@ -82,6 +111,11 @@ impl Plan {
     /// The result's width and height.
     pub fn output(&self) -> (usize, usize) {
         (self.horizontal.starts.len(), self.vertical.starts.len())
+    }
+
+    /// The length of its weights, in either of their two layouts.
+    pub fn table_bytes(&self) -> usize {
+        size_of_val(&*self.horizontal.interleaved) + size_of_val(&*self.vertical.interleaved)
     }
 
     /// The width and height between the two passes.
@@ -96,16 +130,18 @@ impl Plan {
 }
 
 /// One pass: each output is a weighted sum of `taps` neighbouring inputs.
-pub(crate) struct Axis {
+pub struct Axis {
     /// The image's length along this axis.
     pub length: usize,
     /// The inputs that any output reads.
     pub used: Range<usize>,
     pub taps: usize,
     /// Each output's first input, counted from `used.start`.
-    pub starts: Vec<usize>,
+    pub starts: Vec<u32>,
     /// Each output's `taps` weights.
     pub weights: Vec<i32>,
+    /// The same as a GPU reads them: every output's first four, then every output's next four.
+    pub interleaved: Vec<FourWeights>,
 }
 
 impl Axis {
@@ -123,17 +159,23 @@ impl Axis {
         let (mut starts, mut weights) = (vec![0; kept as usize], vec![0; kept as usize * taps]);
         for (output, window) in ((-offset).max(0) as usize..).zip(windows) {
             let start = window.start.min(end - taps);
-            starts[output] = start - used.start;
+            starts[output] = (start - used.start) as u32;
             let slots = &mut weights[output * taps + window.start - start..];
             for (slot, weight) in slots.iter_mut().zip(window.weights) {
                 *slot = (weight * f64::from(1 << PRECISION) + 0.5f64.copysign(weight)) as i32;
             }
         }
-        Self { length, used, taps, starts, weights }
+        let mut interleaved = vec![FourWeights::default(); taps.div_ceil(4) * starts.len()];
+        for (output, weights) in weights.chunks(taps).enumerate() {
+            for (step, four) in weights.chunks(4).enumerate() {
+                interleaved[step * starts.len() + output].0[..four.len()].copy_from_slice(four);
+            }
+        }
+        Self { length, used, taps, starts, weights, interleaved }
     }
 
     /// Each output's first input and weights.
     pub fn windows(&self) -> impl Iterator<Item = (usize, &[i32])> {
-        self.starts.iter().copied().zip(self.weights.chunks_exact(self.taps))
+        self.starts.iter().map(|&start| start as usize).zip(self.weights.chunks_exact(self.taps))
     }
 }

@@ -3,7 +3,7 @@
 use gpu::resize::{HALF, to_byte};
 
 use super::{Axis, Plan};
-use crate::cpu::vectorised;
+use crate::vector::vectorised;
 
 impl Plan {
     /// Resizes rows of RGB bytes.

@@ -1,5 +1,6 @@
 use super::*;
-use crate::cuda::{Gpu, ImageBatch};
+use crate::backend::{Backend, Image, ImageData};
+use crate::cuda::Gpu;
 use crate::testing::{checksum, pillow_answers};
 
 #[derive(Debug, serde::Deserialize)]
@@ -32,39 +33,26 @@ fn the_cpu_gives_pillows_bytes() {
 
 #[test]
 fn the_kernel_gives_pillows_bytes_for_a_mixed_batch() -> crate::Result<()> {
-    let gpu = Gpu::simulator();
-    for output in [(32, 32), (25, 16)] {
+    let (gpu, mut transfers) = (Gpu::simulator(), Default::default());
+    for output in [(25, 16), (32, 32)] {
         let mut cases = pillow_answers::<Case>("resizes.jsonl");
         cases.retain(|case| case.resize().output() == output);
-        let mut batch = ImageBatch::new(&gpu, output, cases.len(), 16 << 20)?;
-        let mut staging = batch.staging()?;
-        for (slot, case) in cases.iter().enumerate().rev() {
-            batch.place(&case.resize().plan(case.image)).unwrap().fill(slot, &mut staging, |pixels| {
-                pixels.copy_from_slice(&noise(case.image));
-                crate::Result::<()>::Ok(())
-            })?;
-        }
+        let image =
+            |case: &Case| Image::new(ImageData::Rgb(noise(case.image).into()), &Planner::new(case.resize()));
+        let images: Vec<Image> = cases.iter().map(image).collect();
 
         let bytes = (output.0 * output.1 * 3) as usize;
         let mut out = gpu.zeros(&[cases.len() * bytes])?;
         for range in [0..5, 5..cases.len()] {
-            gpu.resize(&mut batch, range.clone(), &mut out)?;
+            let loading =
+                gpu.load_images(&mut transfers, &Vec::from_iter(&images[range.clone()]), &mut out)?;
+            assert_eq!((loading.declined)()?, vec![false; range.len()]);
             assert_eq!(out.len(), range.len() * bytes);
             for (case, pixels) in cases[range].iter().zip(out.to_vec()?.chunks(bytes)) {
                 assert_eq!(checksum(pixels), case.checksum, "{case:?}");
             }
         }
     }
-    Ok(())
-}
-
-#[test]
-fn large_images_leave_every_slot_its_place() -> crate::Result<()> {
-    let resize = Resize { size: Size::ShortSide(32), crop: None, filter: Filter::Bicubic };
-    let (batch, plan) = (ImageBatch::new(&Gpu::simulator(), (32, 32), 8, 150_000)?, resize.plan((100, 100)));
-    let placed = (0..8).filter(|_| batch.place(&plan).is_some()).count();
-    assert_eq!(placed, 2);
-    (placed..8).for_each(|_| _ = batch.place_resized());
     Ok(())
 }
 

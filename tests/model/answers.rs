@@ -51,10 +51,10 @@ impl Answers {
 
     pub fn check_ids(&self, model: &mut Model) {
         for (ids, Text { text, ids: expected, .. }) in
-            model.tokenize(&self.strings()).unwrap().iter().zip(&self.texts)
+            model.engine().tokenize(&self.strings()).unwrap().iter().zip(&self.texts)
         {
             let end = expected[expected.len() - 1];
-            let length = match model.text_shape().causal {
+            let length = match model.engine().text_shape().causal {
                 true => expected.iter().position(|&id| id == end).unwrap() + 1,
                 false => expected.len(),
             };

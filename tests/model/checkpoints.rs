@@ -252,9 +252,9 @@ fn damage_never_panics(folder: &Folder) {
 }
 
 fn identity_follows_the_contents(folder: &Folder) {
-    let identity = |folder: &Folder| load(folder).unwrap().identity();
+    let identity = |folder: &Folder| load(folder).unwrap().engine().identity();
     let first = identity(folder);
-    assert_eq!(Place::Cpu.load(folder.file("."), None).unwrap().identity(), first);
+    assert_eq!(Place::Cpu.load(folder.file("."), None).unwrap().engine().identity(), first);
 
     let moved = Folder::of(folder.path());
     moved.set(CONFIG, "model_type", "clip");

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use ferroclip::{Embedding, Error, Model};
+use ferroclip::{Embedding, Error, Input, Model};
 
 use crate::Place;
 use crate::answers::{Answers, cosine};
 use crate::folder::Folder;
 
-type Check = fn(Place, &Path);
+pub type Check = fn(Place, &Path);
 
 pub const CHECKS: [(&str, Check); 6] = [
     ("matches_transformers", matches_transformers),
@@ -85,18 +85,14 @@ fn gives_the_same_bits_twice(place: Place, folder: &Path) {
     let first = embed_all(&mut model);
     assert_eq!(first, embed_all(&mut model));
     assert_eq!(first, embed_all(&mut place.load(folder, None).unwrap()));
-
-    let pass = model.stage_pixels(&noise(&model).concat()).unwrap();
-    for replay in [false, true] {
-        pass.enqueue(replay).unwrap();
-        assert_eq!(pass.read().unwrap(), first[..IMAGES]);
-    }
+    // By now a GPU replays the batch as a graph.
+    assert_eq!(first, embed_all(&mut model));
 }
 
 fn names_a_non_finite_input(place: Place, folder: &Path) {
     let mut sound = place.load(folder, None).unwrap();
     let texts = ["a cup", "the cat", "a photo of a rocket"];
-    let ids = sound.tokenize(&texts).unwrap();
+    let ids = sound.engine().tokenize(&texts).unwrap();
     let cat = *ids[1].iter().rfind(|id| !ids[0].contains(id)).unwrap() as usize;
     let copy = Folder::of(folder);
     copy.edit_tensors(|tensors| {
@@ -110,7 +106,7 @@ fn names_a_non_finite_input(place: Place, folder: &Path) {
         model.embed_texts(&texts).unwrap_err().to_string(),
         "text \"the cat\": the embedding is not finite"
     );
-    let each = model.embed_each_text(&texts).unwrap();
+    let each = model.engine().embed(texts.map(Input::text)).unwrap();
     assert_eq!(each.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
     // Nothing of the bad batch is left in the workspace.
     assert_eq!(model.embed_texts(&texts[..1]).unwrap(), sound.embed_texts(&texts[..1]).unwrap());
@@ -128,15 +124,16 @@ fn refuses_wrong_arguments(place: Place, folder: &Path) {
     assert!(model.embed_images(&[""; 0]).unwrap().is_empty());
     assert_eq!(model.similarity(&[vec![0.0; model.dimension()]], &[]).unwrap(), [[0.0; 0]]);
 
-    let (vocabulary, context) = (model.vocabulary() as u32, model.text_shape().tokens);
+    let engine = model.engine().clone();
+    assert_eq!(engine.stage_tokens(&[vec![0], vec![0], vec![0]]).unwrap().count, 2);
+    let (vocabulary, context) = (engine.vocabulary() as u32, engine.text_shape().tokens);
     let errors = [
         (place.load(folder, Some(0)).err(), "batch size"),
         (model.embed_pixels(&[0; 100]).err(), "100 bytes"),
         (model.embed_images(&["no-such.jpg"]).err(), "no-such.jpg"),
         (model.similarity(&[vec![1.0]], &[vec![1.0]]).err(), "has 1 values"),
-        (model.stage_tokens(&[vec![vocabulary]]).err(), "vocab_size"),
-        (model.stage_tokens(&[vec![0; context + 1]]).err(), "tokens, not 1 to"),
-        (model.stage_tokens(&[vec![0], vec![0], vec![0]]).err(), "1 to 2 inputs"),
+        (engine.stage_tokens(&[vec![vocabulary]]).err(), "vocab_size"),
+        (engine.stage_tokens(&[vec![0; context + 1]]).err(), "tokens, not 1 to"),
     ];
     for (error, expected) in errors {
         let message = error.expect(expected).to_string();

@@ -3,15 +3,15 @@
 mod answers;
 mod checkpoints;
 mod embedding;
+mod engine;
 mod folder;
-mod pipeline;
 #[path = "../support/gpu.rs"]
 mod real_gpu;
 
 use std::path::{Path, PathBuf};
 
 use ferroclip::cuda::{Gpu, KernelSet};
-use ferroclip::{DEFAULT_MODEL, Device, Error, Model, Options, Result};
+use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Model, Options, Result};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::answers::Answers;
@@ -42,7 +42,8 @@ impl Place {
             Self::Cpu => (Device::Cpu, None),
             Self::Gpu(set) => (Device::Cuda(0), Some(set)),
             Self::Simulator(set) => {
-                return Model::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size);
+                return Engine::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size)
+                    .map(Model::from);
             }
         };
         Model::load_with(model, &options)
@@ -82,8 +83,9 @@ fn main() {
                 trials.push(place.trial(format!("{place_name}::{model}::{name}"), fixture(model), check));
             }
         }
-        let name = format!("{place_name}::pipeline");
-        trials.push(place.trial(name, fixture("awkward-clip"), pipeline::matches_one_at_a_time));
+        for (name, check) in engine::CHECKS {
+            trials.push(place.trial(format!("{place_name}::engine::{name}"), fixture("awkward-clip"), check));
+        }
         // The simulator would take hours over a full-size model.
         if matches!(place, Place::Simulator(_)) {
             continue;

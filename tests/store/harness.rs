@@ -152,8 +152,9 @@ impl Sandbox {
 }
 
 pub fn embed_images(model: &mut Model, ids: &[usize]) -> Vec<Vec<f32>> {
-    let pixels =
-        |&id: &usize| model.resize().apply(&ferroclip::unstable::image::decode(&image(id), "").unwrap());
+    let pixels = |&id: &usize| {
+        model.engine().resize().apply(&ferroclip::unstable::image::decode(&image(id), "").unwrap())
+    };
     let pixels: Vec<u8> = ids.iter().flat_map(pixels).collect();
     model.embed_pixels(&pixels).unwrap()
 }

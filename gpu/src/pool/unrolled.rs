@@ -20,7 +20,7 @@ trait Window: Reduction<Value = f32> {
 impl Window for Sum {
     #[inline(always)]
     fn reduce<const TAPS: usize>(taps: Vector<TAPS>, inside: impl Fn(u32) -> bool) -> f32 {
-        Vector::<TAPS>::from_fn(|i| select(inside(i), taps.0[i], 0.0)).reduce(Sum::combine)
+        Vector::<TAPS>::from_fn(|i| select(inside(i), taps.0[i], 0.0)).reduce(Sum::<f32>::combine)
     }
 }
 
@@ -29,7 +29,7 @@ impl Window for MaxOrNan {
     /// NaNs are found by a sum of magnitudes.
     #[inline(always)]
     fn reduce<const TAPS: usize>(taps: Vector<TAPS>, _: impl Fn(u32) -> bool) -> f32 {
-        let magnitudes = taps.map(abs).reduce(Sum::combine);
+        let magnitudes = taps.map(abs).reduce(Sum::<f32>::combine);
         select(magnitudes.is_nan(), magnitudes, taps.reduce(f32::max))
     }
 }

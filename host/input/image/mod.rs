@@ -100,6 +100,15 @@ fn format(bytes: &[u8]) -> Result<ImageFormat, Fault> {
     }
 }
 
+/// The pixels in an image of this size, if it is within the limits.
+pub(crate) fn pixel_count((width, height): (u32, u32)) -> Result<usize, Fault> {
+    match u64::from(width) * u64::from(height) {
+        0 => Err(Fault::Broken("it has no pixels".into())),
+        pixels if pixels > MAX_PIXELS || width.max(height) > MAX_SIDE => Err(Fault::TooLarge(width, height)),
+        pixels => Ok(pixels as usize),
+    }
+}
+
 /// Fills a buffer with rows of RGB bytes, in the order that the file stores them.
 type ReadPixels<'a> = Box<dyn FnOnce(&mut [u8]) -> Result<(), Fault> + 'a>;
 
@@ -121,13 +130,7 @@ impl<'a> Decoder<'a> {
             ImageFormat::Tiff => tiff::open(bytes),
             format => common::open(bytes, format),
         })?;
-        let (width, height) = decoder.stored;
-        if width == 0 || height == 0 {
-            return Err(Fault::Broken("it has no pixels".into()));
-        }
-        if u64::from(width) * u64::from(height) > MAX_PIXELS || width.max(height) > MAX_SIDE {
-            return Err(Fault::TooLarge(width, height));
-        }
+        pixel_count(decoder.stored)?;
         Ok(decoder)
     }
 

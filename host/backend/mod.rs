@@ -4,7 +4,23 @@
 //! its shape within that room, so a forward pass allocates nothing. Operations may return before
 //! they have run, but they run in order.
 
+mod image;
+
+use std::time::Duration;
+
+pub use self::image::{Image, ImageData};
 use crate::{Activation, Result};
+
+/// A result that is on its way from the device. Any thread may call it, to wait for that.
+pub type Later<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
+/// A batch of images on its way to becoming a tower's input.
+pub struct Loading<B: Backend> {
+    /// When their bytes are on the device, and its own work on them begins.
+    pub uploaded: B::Mark,
+    /// For each image, whether the back end found it odd or too large, and left any pixels in its place.
+    pub declined: Later<Vec<bool>>,
+}
 
 /// In a list of row numbers, a row of zeros.
 pub const NO_ROW: u32 = u32::MAX;
@@ -75,6 +91,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Squares: Send + Sync;
     /// Operations recorded by [`Backend::replay`].
     type Recording: Default + Send;
+    /// The buffers through which batches come and go, kept from one to the next.
+    type Transfers: Default + Send;
+    /// A point among the operations.
+    type Mark: Send;
 
     /// A matrix of these values, in row-major order.
     fn matrix(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Self::Matrix>;
@@ -96,12 +116,35 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Room for a stream of up to `rows` rows.
     fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>>;
 
+    /// The pixels of the largest image that [`Backend::load_images`] should get as it is. The caller does
+    /// better to decode and resize a larger one itself.
+    fn most_pixels(&self) -> usize;
+    /// Decodes and resizes images, which become the contents of `to`, back to back.
+    fn load_images(
+        &self,
+        transfers: &mut Self::Transfers,
+        images: &[&Image],
+        to: &mut Self::Pixels,
+    ) -> Result<Loading<Self>>;
     /// Replaces the contents of `to`, and its length.
-    fn write_indices(&self, values: &[u32], to: &mut Self::Indices) -> Result<()>;
-    /// Replaces the contents of `to`, and its length.
-    fn write_pixels(&self, values: &[u8], to: &mut Self::Pixels) -> Result<()>;
-    /// Waits for the operations so far, and copies out the first `count` values.
-    fn read_floats(&self, from: &Self::Floats, count: usize) -> Result<Vec<f32>>;
+    fn write_indices(
+        &self,
+        transfers: &mut Self::Transfers,
+        values: &[u32],
+        to: &mut Self::Indices,
+    ) -> Result<()>;
+    /// The first `count` values, as they are after the operations so far.
+    fn read_floats(
+        &self,
+        transfers: &Self::Transfers,
+        from: &Self::Floats,
+        count: usize,
+    ) -> Result<Later<Vec<f32>>>;
+
+    /// The point after the operations so far.
+    fn mark(&self) -> Result<Self::Mark>;
+    /// The time between two points. Waits for the second.
+    fn time_between(start: &Self::Mark, end: &Self::Mark) -> Result<Duration>;
     /// Waits for the operations so far.
     fn synchronize(&self) -> Result<()>;
 

@@ -1,9 +1,14 @@
 //! A tower's forward pass: embed the input, run the encoder, pool, and scale to unit length.
 
+mod encoder;
+mod fold;
+mod workspace;
+
+use self::encoder::{Encoder, Pooled, Scratch};
+use self::fold::{Dense, upload_norm};
+pub use self::workspace::{BatchShape, Workspace};
 use super::description::{EncoderShape, HeadWeights, InputWeights, TowerWeights};
-use super::encoder::{Encoder, Pooled, Scratch};
-use super::fold::{ALIGNMENT, Dense, upload_norm};
-use crate::backend::{Backend, Linear, Norm, Patches, Sequences, Stream};
+use crate::backend::{Backend, Linear, Norm, Patches, Sequences};
 use crate::{Activation, Result};
 
 /// A tower's folded weights, on a back end.
@@ -25,83 +30,6 @@ enum Input<B: Backend> {
 enum Head<B: Backend> {
     Token { projection: Linear<B> },
     Probe { values_and_scores: Linear<B>, out: Linear<B>, norm: Norm<B>, up: Linear<B>, down: Linear<B> },
-}
-
-/// All that a forward pass depends on, other than the contents of its workspace.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct BatchShape {
-    pub inputs: usize,
-    /// The tokens of all inputs.
-    pub rows: usize,
-    pub longest: usize,
-}
-
-impl BatchShape {
-    pub fn is_ragged(&self) -> bool {
-        self.rows != self.inputs * self.longest
-    }
-}
-
-/// Every buffer of a forward pass.
-pub struct Workspace<B: Backend> {
-    pub pixels: B::Pixels,
-    /// For each token, its row in the table of tokens or of embedded patches.
-    pub ids: B::Indices,
-    /// For each token, its position in its input.
-    pub places: B::Indices,
-    /// Each input's first token, and the end of the last.
-    pub starts: B::Indices,
-    /// For each input, the token that stands for it.
-    pub pooled_rows: B::Indices,
-    /// A row for each input, which may end in padding.
-    pub embeddings: B::Floats,
-    stream: Stream<B>,
-    pooled: Stream<B>,
-    scratch: Scratch<B>,
-}
-
-impl TowerWeights {
-    /// The bytes of one image.
-    pub fn pixel_bytes(&self) -> usize {
-        match &self.input {
-            InputWeights::Patches { geometry, .. } => 3 * geometry.height * geometry.width,
-            InputWeights::Tokens { .. } => 0,
-        }
-    }
-
-    /// The length of a row of [`Workspace::embeddings`].
-    pub fn padded_dimension(&self) -> usize {
-        match self.head {
-            HeadWeights::Token(_) => self.dimension.next_multiple_of(ALIGNMENT),
-            HeadWeights::Probe { .. } => self.dimension,
-        }
-    }
-
-    /// The elements that one input takes in [`Scratch::wide`].
-    pub fn wide_elements(&self) -> usize {
-        let widest = (3 * self.config.width).max(self.config.mlp).next_multiple_of(ALIGNMENT);
-        (self.tokens * widest).max(self.padded_dimension())
-    }
-}
-
-impl<B: Backend> Workspace<B> {
-    pub fn reserve(backend: &B, weights: &TowerWeights, inputs: usize) -> Result<Self> {
-        let (rows, width) = (inputs * weights.tokens, weights.config.width);
-        Ok(Self {
-            scratch: Scratch {
-                wide: backend.reserve_matrix(inputs * weights.wide_elements())?,
-                narrow: backend.reserve_matrix(rows * width)?,
-            },
-            stream: backend.reserve_stream(rows, width)?,
-            pooled: backend.reserve_stream(inputs, width)?,
-            pixels: backend.reserve_pixels(inputs * weights.pixel_bytes())?,
-            ids: backend.reserve_indices(rows)?,
-            places: backend.reserve_indices(rows)?,
-            starts: backend.reserve_indices(inputs + 1)?,
-            pooled_rows: backend.reserve_indices(inputs)?,
-            embeddings: backend.reserve_floats(inputs * weights.padded_dimension())?,
-        })
-    }
 }
 
 impl<B: Backend> Network<B> {

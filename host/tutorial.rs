@@ -8,12 +8,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::Options;
-use super::options::Processor;
-use super::runner::Timings;
 use crate::cuda::{Epilogue, Gpu, MatmulRung};
+use crate::engine::device::Processor;
 use crate::reference::{self, Conv, ConvAxis};
-use crate::{Error, Result};
+use crate::{Error, Options, Result, Timings};
 
 const IMAGE: usize = 224;
 const PATCH: usize = 32;
@@ -219,7 +217,7 @@ pub fn on_gpu(gpu: &Gpu) -> Result<(Outcome, Timings)> {
     })?;
     let reading = Instant::now();
     let [image, text, cosine] = [&image.embedding, &text.embedding, &cosine].map(Tensor::to_vec);
-    let timings = Timings { host_to_device, kernels, device_to_host: reading.elapsed() };
+    let timings = Timings { batches: 1, host_to_device, kernels, device_to_host: reading.elapsed() };
 
     let total = copying.get() + start.elapsed();
     Ok((Outcome { image: widen(image?), text: widen(text?), cosine: cosine?[0].into(), total }, timings))

@@ -1,9 +1,9 @@
 //! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
 
-use super::description::{LinearWeights, NormWeights};
 use crate::Result;
 use crate::backend::{Backend, Linear, Norm};
-use crate::cpu::dot;
+use crate::model::description::{LinearWeights, NormWeights};
+use crate::vector::dot;
 
 /// Rows of this many f16 values fill the GPU's 128-bit loads.
 pub const ALIGNMENT: usize = 8;

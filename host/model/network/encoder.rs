@@ -4,9 +4,9 @@
 
 use rayon::prelude::*;
 
-use super::description::{EncoderShape, LayerWeights, TowerWeights};
 use super::fold::Dense;
 use crate::backend::{Backend, Linear, Sequences, Stream};
+use crate::model::description::{EncoderShape, LayerWeights, TowerWeights};
 use crate::{Activation, Result};
 
 pub struct Encoder<B: Backend> {

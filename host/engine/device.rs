@@ -1,13 +1,13 @@
-//! Where a model runs.
+//! Where a model runs. The CPU or a GPU is chosen here, and nowhere else.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::description::TowerWeights;
 use super::tower::{BackendTower, Tower};
 use crate::backend::Backend;
 use crate::cpu::Cpu;
 use crate::cuda::{Gpu, KernelSet};
+use crate::model::description::TowerWeights;
 use crate::{Error, Result};
 
 /// A device, written `auto`, `cpu`, `cuda` or `cuda:N`.
@@ -67,12 +67,14 @@ pub struct Options {
 }
 
 /// An open device.
+#[allow(missing_docs, reason = "their names say it")]
 pub enum Processor {
     Cpu { fallback_reason: Option<String> },
     Gpu { gpu: Gpu, ordinal: usize },
 }
 
 impl Processor {
+    /// The one that `options` leads to.
     pub fn open(options: &Options) -> Result<Self> {
         let (mut gpu, ordinal) = match options.device {
             Device::Cpu => return Ok(Self::Cpu { fallback_reason: None }),
@@ -88,7 +90,17 @@ impl Processor {
         Ok(Self::Gpu { gpu: gpu.with_sync(options.sync), ordinal })
     }
 
-    pub fn device(&self) -> Device {
+    /// The GPU, if it is one.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        if let Self::Gpu { gpu, .. } = self { Some(gpu) } else { None }
+    }
+
+    /// Why [`Device::Auto`] took the CPU, if it did.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        if let Self::Cpu { fallback_reason } = self { fallback_reason.as_deref() } else { None }
+    }
+
+    pub(super) fn device(&self) -> Device {
         match self {
             Self::Cpu { .. } => Device::Cpu,
             Self::Gpu { ordinal, .. } => Device::Cuda(*ordinal),
@@ -96,24 +108,25 @@ impl Processor {
     }
 
     /// For images and for texts: the size that was `asked` for, or enough to keep the device busy.
-    pub fn batch_sizes(&self, asked: Option<usize>) -> (usize, usize) {
-        match (self, asked) {
-            (Self::Cpu { .. }, None) => (16, 64),
+    pub(super) fn batch_sizes(&self, asked: Option<usize>) -> Result<[usize; 2]> {
+        Ok(match (self, asked) {
+            (_, Some(0)) => return Err(Error::Invalid("the batch size must be at least 1".into())),
+            (Self::Cpu { .. }, None) => [16, 64],
             // A GPU refuses memory that it lacks, but Linux grants it and later kills the process.
-            (Self::Cpu { .. }, Some(size)) => (size.min(256), size.min(1024)),
-            (Self::Gpu { .. }, None) => (256, 1024),
-            (Self::Gpu { .. }, Some(size)) => (size, size),
-        }
+            (Self::Cpu { .. }, Some(size)) => [size.min(256), size.min(1024)],
+            (Self::Gpu { .. }, None) => [256, 1024],
+            (Self::Gpu { .. }, Some(size)) => [size, size],
+        })
     }
 
-    pub fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
+    pub(super) fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
         match self {
             Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights)),
             Self::Gpu { gpu, .. } => Box::new(BackendTower::new(gpu.clone(), weights)),
         }
     }
 
-    pub fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
+    pub(super) fn similarity(&self, a: &[f32], b: &[f32], width: usize) -> Result<Vec<f32>> {
         match self {
             Self::Cpu { .. } => Cpu.similarity(a, b, width),
             Self::Gpu { gpu, .. } => gpu.similarity(a, b, width),
@@ -139,8 +152,8 @@ mod tests {
 
     #[test]
     fn a_batch_on_the_cpu_has_a_limit() {
-        let sizes = |asked| Processor::Cpu { fallback_reason: None }.batch_sizes(Some(asked));
-        assert_eq!([3, usize::MAX].map(sizes), [(3, 3), (256, 1024)]);
+        let sizes = |asked| Processor::Cpu { fallback_reason: None }.batch_sizes(Some(asked)).unwrap();
+        assert_eq!([3, usize::MAX].map(sizes), [[3, 3], [256, 1024]]);
     }
 
     #[test]

@@ -1,0 +1,54 @@
+//! How much memory this process may use.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+/// The least of the machine's memory, the process's own limits and those of its control groups.
+pub fn limit() -> usize {
+    // SAFETY: no preconditions.
+    let machine = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+    let process = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: `limit` is there to be written.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur
+    });
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let least = of_groups(Path::new("/sys/fs/cgroup"), &groups).chain(process).fold(machine as u64, u64::min);
+    least.try_into().unwrap_or(usize::MAX)
+}
+
+/// The limits of the groups that `membership` lists, and of all above them.
+fn of_groups(root: &Path, membership: &str) -> impl Iterator<Item = u64> {
+    let groups = membership.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+        ("", group) => Some(("", group, "memory.max")),
+        ("memory", group) => Some(("memory", group, "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let files = groups.flat_map(move |(controller, group, file)| {
+        Path::new(group).ancestors().map(move |group| root.join(controller).join(group).join(file))
+    });
+    files.filter_map(|file| read_to_string(file).ok()?.trim().parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_found_in_either_version_and_at_any_level() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, limit) in [
+            ("job/memory.max", "1000\n"),
+            ("job/step/memory.max", "max\n"),
+            ("memory/memory.limit_in_bytes", "2000\n"),
+        ] {
+            let file = root.path().join(file);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, limit).unwrap();
+        }
+        let limits = |membership| Vec::from_iter(of_groups(root.path(), membership));
+        assert_eq!(limits("0::/job/step\n"), [1000]);
+        assert_eq!(limits("5:cpu:/job\n4:memory:/docker/abc\n"), [2000]);
+    }
+}
