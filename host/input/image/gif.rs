@@ -4,7 +4,7 @@
 use gif::{DecodeOptions, DecodingError};
 use image::metadata::Orientation;
 
-use super::{Decoder, Fault};
+use super::{Decoder, Fault, alpha};
 
 pub(super) fn open(bytes: &[u8]) -> Result<Decoder<'_>, Fault> {
     let mut gif = DecodeOptions::new().read_info(bytes)?;
@@ -14,13 +14,16 @@ pub(super) fn open(bytes: &[u8]) -> Result<Decoder<'_>, Fault> {
     Ok(Decoder {
         stored: (width as u32, height as u32),
         orientation: Orientation::NoTransforms,
-        scratch: 1,
+        scratch: columns * rows,
         read: Box::new(move |out| {
             let mut indices = vec![0; columns * rows];
             gif.read_into_buffer(&mut indices)?;
             let (palette, pixels) = (gif.palette()?.as_chunks().0, out.as_chunks_mut().0);
-            let colour = |index: u8| palette.get(usize::from(index)).copied().unwrap_or([0; 3]);
-            // As in Pillow, the canvas has the transparent colour, or else the first.
+            let colour = |index: u8| match frame.transparent == Some(index) {
+                true => alpha::WHITE,
+                false => palette.get(usize::from(index)).copied().unwrap_or([0; 3]),
+            };
+            // As in Pillow, the canvas is transparent if any colour is, or else has the first.
             pixels.fill(colour(frame.transparent.unwrap_or(0)));
             for (row, indices) in pixels.chunks_mut(width).skip(top).zip(indices.chunks(columns.max(1))) {
                 row[left..].iter_mut().zip(indices).for_each(|(pixel, &index)| *pixel = colour(index));

@@ -1,16 +1,23 @@
-//! Reads JPEG, PNG, WebP, GIF, BMP and TIFF images as a viewer shows them.
+//! Reads JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF and JPEG XL images as a viewer shows them.
 //!
 //! The content decides the format, not the file's name. EXIF orientation is applied, 16-bit samples
-//! are scaled to 8 bits, CMYK is converted, alpha is dropped and an animation is its first frame.
+//! are scaled to 8 bits, CMYK is converted, transparency goes onto white and an animation is its first
+//! frame.
 
+mod alpha;
 mod baseline;
+mod bmp;
 mod common;
 mod exif;
 mod gif;
+mod heif;
 mod jpeg;
+mod jxl;
+mod png;
 #[cfg(test)]
 mod tests;
 mod tiff;
+mod webp;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -52,7 +59,7 @@ pub(crate) enum Fault {
     Unreadable(#[from] io::Error),
     #[error("the file is empty")]
     Empty,
-    #[error("not a JPEG, PNG, WebP, GIF, BMP or TIFF image")]
+    #[error("not a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC, AVIF or JPEG XL image")]
     NotAnImage,
     #[error("the image is cut off")]
     CutOff,
@@ -90,14 +97,24 @@ pub(crate) fn is_image(start: &[u8]) -> bool {
     format(start).is_ok()
 }
 
-fn format(bytes: &[u8]) -> Result<ImageFormat, Fault> {
-    use ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
-    match (bytes, ::image::guess_format(bytes)) {
-        ([], _) => Err(Fault::Empty),
-        (_, Ok(format @ (Bmp | Gif | Jpeg | Png | Tiff | WebP))) => Ok(format),
-        ([b'I', b'I', 43, 0, ..] | [b'M', b'M', 0, 43, ..], _) => Ok(Tiff),
-        _ => Err(Fault::NotAnImage),
-    }
+/// Reads a format's header.
+type Open = for<'a> fn(&'a [u8]) -> Result<Decoder<'a>, Fault>;
+
+fn format(start: &[u8]) -> Result<Open, Fault> {
+    Ok(match (start, ::image::guess_format(start)) {
+        ([], _) => return Err(Fault::Empty),
+        _ if heif::is_heif(start) => heif::open,
+        (_, Ok(ImageFormat::Bmp)) => bmp::open,
+        (_, Ok(ImageFormat::Gif)) => gif::open,
+        (_, Ok(ImageFormat::Jpeg)) => jpeg::open,
+        (_, Ok(ImageFormat::Png)) => png::open,
+        (_, Ok(ImageFormat::WebP)) => webp::open,
+        // The signatures are BigTIFF's.
+        (_, Ok(ImageFormat::Tiff)) | ([b'I', b'I', 43, 0, ..] | [b'M', b'M', 0, 43, ..], _) => tiff::open,
+        // A bare stream, or one in boxes.
+        ([0xff, 0x0a, ..] | [0, 0, 0, 12, b'J', b'X', b'L', b' ', ..], _) => jxl::open,
+        _ => return Err(Fault::NotAnImage),
+    })
 }
 
 /// The pixels in an image of this size, if it is within the limits.
@@ -117,19 +134,14 @@ pub(crate) struct Decoder<'a> {
     /// Width and height as stored, before `orientation` applies.
     stored: (u32, u32),
     orientation: Orientation,
-    /// The bytes a pixel that `read` needs beside its output.
+    /// The bytes that `read` needs beside its output.
     scratch: usize,
     read: ReadPixels<'a>,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Fault> {
-        let decoder = contain_panic(|| match format(bytes)? {
-            ImageFormat::Gif => gif::open(bytes),
-            ImageFormat::Jpeg => jpeg::open(bytes),
-            ImageFormat::Tiff => tiff::open(bytes),
-            format => common::open(bytes, format),
-        })?;
+        let decoder = contain_panic(|| format(bytes)?(bytes))?;
         pixel_count(decoder.stored)?;
         Ok(decoder)
     }
@@ -146,8 +158,10 @@ impl<'a> Decoder<'a> {
 
     /// About the most memory that decoding takes at once, the decoded image included.
     pub fn peak_memory(&self) -> usize {
-        let turned_copy = if self.orientation == Orientation::NoTransforms { 0 } else { 3 };
-        self.bytes() / 3 * (3 + self.scratch.max(turned_copy))
+        /// A decoder's tables and buffers, whatever the image's size.
+        const TABLES: usize = 1 << 19;
+        let turned_copy = if self.orientation == Orientation::NoTransforms { 0 } else { self.bytes() };
+        self.bytes() + TABLES + self.scratch.max(turned_copy)
     }
 
     pub fn decode(self) -> Result<RgbImage, Fault> {
@@ -156,15 +170,6 @@ impl<'a> Decoder<'a> {
         let mut image = DynamicImage::from(image);
         image.apply_orientation(self.orientation);
         Ok(image.into_rgb8())
-    }
-
-    /// Decodes into `out`, which is [`Self::bytes`] long, with no copy if the image is stored upright.
-    pub fn decode_into(self, out: &mut [u8]) -> Result<(), Fault> {
-        if self.orientation == Orientation::NoTransforms {
-            return contain_panic(|| (self.read)(out));
-        }
-        out.copy_from_slice(&self.decode()?);
-        Ok(())
     }
 }
 
