@@ -65,6 +65,7 @@ def heic(photo: Image.Image, large: Image.Image) -> Kinds:
     yield "420.heic", save(photo)
     yield "lossless.heic", save(photo, quality=-1)
     yield "grey.heic", save(photo.convert("L"))
+    yield "grey-limited.heic", save(photo.convert("L"), full_range_flag=0)
     yield "limited-709.heic", save(photo, **limited_709)
     yield "no-nclx.heic", no_nclx(save(photo))
     yield "no-nclx-limited-709.heic", no_nclx(save(photo, **limited_709))
@@ -79,7 +80,8 @@ def heic(photo: Image.Image, large: Image.Image) -> Kinds:
     yield "two-frames.heic", save(photo, save_all=True, append_images=[photo.rotate(90)], primary_index=1)
     for code in range(2, 9):
         yield f"turned-{code}.heic", save(photo.resize((26, 18)), exif=turned(code).tobytes())
-    yield "turned-odd.heic", save(photo, exif=turned(6).tobytes())
+    for code in [3, 6, 8]:
+        yield f"turned-{code}-odd.heic", save(photo.resize((26, 19)), exif=turned(code).tobytes())
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     # The profile's header has the time at which it was made.
     profile = profile[:24] + bytes(12) + profile[36:]

@@ -72,8 +72,8 @@ pub(super) fn to_rgb(
     let [mut cb, mut cr] = [(); 2].map(|()| vec![1 << (matrix.depth - 1); window.width]);
     for (y, luma, out) in window.rows(&frame, out) {
         if frame.chroma != ChromaFormat::Monochrome {
-            upsample(&frame, &frame.cb, smooth, (window.left, y), &mut cb);
-            upsample(&frame, &frame.cr, smooth, (window.left, y), &mut cr);
+            upsample(&frame, &frame.cb, smooth, window, y, &mut cb);
+            upsample(&frame, &frame.cr, smooth, window, y, &mut cr);
         }
         for (rgb, (&luma, (&cb, &cr))) in out.iter_mut().zip(luma.iter().zip(cb.iter().zip(&cr))) {
             *rgb = matrix.apply(luma, cb, cr);
@@ -104,8 +104,9 @@ pub(super) fn apply_alpha(
 
 /// A chroma plane's samples for a row of pixels. Each is the nearest, and if `smooth` has a quarter of the
 /// next nearest mixed in, along each axis that is halved.
-fn upsample(frame: &Frame, plane: &[u16], smooth: bool, (left, y): (usize, usize), out: &mut [u16]) {
-    let (columns, rows) = frame.chroma.chroma_size(frame.width, frame.height);
+fn upsample(frame: &Frame, plane: &[u16], smooth: bool, window: &Window, y: usize, out: &mut [u16]) {
+    let Window { left, top, width, height } = *window;
+    let (columns, rows) = frame.chroma.chroma_size((left + width) as u32, (top + height) as u32);
     let (x_shift, y_shift) = (frame.chroma.x_shift(), frame.chroma.y_shift());
     let row = |index: usize| &plane[index * frame.c_stride as usize..][..columns as usize];
     let near = row(y >> y_shift);
@@ -174,6 +175,8 @@ impl Matrix {
             }
             // Otherwise it rounds at the frame's depth and drops the low bits, and stretches a little too far.
             Codec::Hevc => {
+                // It takes grey to have the full range.
+                let full_range = full_range || grey;
                 let (black, gain, stretch) =
                     if full_range { (0.0, 1.0, 1.0) } else { (16.0, 1.1689, 1.1429) };
                 let level = |luma: u32| ((luma as f32 - black * step) * gain + 0.5) / step;

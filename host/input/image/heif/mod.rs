@@ -49,9 +49,7 @@ pub(super) fn open(file: &[u8]) -> Result<Decoder<'_>, Fault> {
         Orientation::NoTransforms if colour.codec == Codec::Av1 => orientation_in_xmp(&heif),
         orientation => orientation,
     };
-    // libheif repeats chroma samples, unless it has to turn an image of an odd size.
-    let odd = window.width % 2 == 1 || window.height % 2 == 1;
-    let smooth = colour.codec == Codec::Av1 || odd && orientation != Orientation::NoTransforms;
+    let smooth = colour.codec == Codec::Av1 || splits_chroma(orientation, &window);
     Ok(Decoder {
         stored: (window.width as u32, window.height as u32),
         orientation,
@@ -99,6 +97,18 @@ fn orientation(transforms: &[Transform]) -> Orientation {
     match flipped {
         false => [NoTransforms, Rotate90, Rotate180, Rotate270][turns],
         true => [FlipHorizontal, Rotate90FlipH, FlipVertical, Rotate270FlipH][turns],
+    }
+}
+
+/// Whether turning leaves a lone row or column at the start. libheif then interpolates the chroma, which it
+/// otherwise repeats.
+fn splits_chroma(orientation: Orientation, window: &Window) -> bool {
+    let (odd_width, odd_height) = (window.width % 2 == 1, window.height % 2 == 1);
+    match orientation {
+        Orientation::NoTransforms => false,
+        Orientation::Rotate90 => odd_height,
+        Orientation::Rotate270 => odd_width,
+        _ => odd_width || odd_height,
     }
 }
 
