@@ -32,6 +32,7 @@ mod panics;
 mod path;
 mod reference;
 mod resize;
+mod server;
 mod simulator;
 mod store;
 #[cfg(test)]
@@ -57,6 +58,11 @@ pub mod unstable {
     /// What each kernel computes, as plain loops in f64.
     pub mod reference {
         pub use crate::reference::*;
+    }
+
+    /// An engine behind HTTP.
+    pub mod server {
+        pub use crate::server::{Limits, Settings, serve};
     }
 
     /// The small untrained model of `ferroclip tutorial`.

@@ -12,6 +12,7 @@ mod info;
 mod options;
 mod output;
 mod search;
+mod serve;
 mod tutorial;
 
 use std::io::Write;
@@ -53,6 +54,8 @@ enum Command {
     Index(index::Args),
     /// Find images by a text, an image or both
     Search(search::Args),
+    /// Serve embeddings over HTTP, in OpenAI's form
+    Serve(serve::Args),
     /// Run a small untrained model, one plain kernel a step, on the CPU and the GPU
     Tutorial,
     /// Show the device, its driver, its kernel set and its memory
@@ -79,6 +82,7 @@ fn main() -> ExitCode {
         Some(Command::Classify(args)) => classify::run(args, &shared),
         Some(Command::Index(args)) => index::run(args, &shared),
         Some(Command::Search(args)) => search::run(args, &shared),
+        Some(Command::Serve(args)) => serve::run(args, &shared),
         Some(Command::Tutorial) => tutorial::run(&shared),
         Some(Command::Info) => info::run(&shared),
         Some(Command::Bench(args)) => bench::run(args, &shared),
