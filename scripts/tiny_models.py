@@ -56,12 +56,12 @@ def write_awkward(folder: Path) -> None:
     (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *map(" ".join, merges), ""]))
 
 
+def rounded(row: torch.Tensor) -> list[float]:
+    return [float(f"{value:.7g}") for value in row.tolist()]
+
+
 def write_answers(folder: Path) -> None:
     answers = reference.answers(folder, reference.IMAGES, reference.TEXTS)
-
-    def rounded(row: torch.Tensor) -> list[float]:
-        return [float(f"{value:.7g}") for value in row.tolist()]
-
     names = [path.name for path in reference.IMAGES]
     texts = zip(reference.TEXTS, answers.ids.tolist(), map(rounded, answers.texts), strict=True)
     expected = {

@@ -70,7 +70,11 @@ impl Definition {
 /// The commit of a hub model that made a version 1 store, if the cache holds it. Such a store knows
 /// only its model's name and fingerprint. This makes no request.
 pub fn cached_revision_v1(model: &Path, fingerprint: &str) -> Option<String> {
-    Repository::open(model).ok()?.cached_commits().into_iter().find_map(|repository| {
+    find_commit_v1(&Repository::open(model).ok()?, fingerprint)
+}
+
+fn find_commit_v1(repository: &Repository, fingerprint: &str) -> Option<String> {
+    repository.cached_commits().into_iter().find_map(|repository| {
         let (usual, other) = families::describe(&repository).ok()?.sources_v1.fingerprints();
         let matches = usual == fingerprint || other.as_deref() == Some(fingerprint);
         repository.commit().filter(|_| matches).map(str::to_owned)
@@ -81,3 +85,33 @@ const _: () = {
     const fn is_shared_by_threads<T: Send + Sync>() {}
     is_shared_by_threads::<Definition>();
 };
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::testing::fixture;
+
+    #[test]
+    fn a_version_1_store_finds_its_commit_in_the_cache() {
+        let cache = tempfile::tempdir().unwrap();
+        let snapshot = |commit: &str| cache.path().join("models--owner--name/snapshots").join(commit);
+        fs::create_dir_all(snapshot("0-unfinished")).unwrap();
+        for (commit, model) in [("1", "tiny-siglip"), ("2", "tiny-clip")] {
+            fs::create_dir_all(snapshot(commit)).unwrap();
+            for file in fs::read_dir(fixture(model)).unwrap().map(Result::unwrap) {
+                fs::copy(file.path(), snapshot(commit).join(file.file_name())).unwrap();
+            }
+        }
+        // Version 1 hashed this file only if Python had fetched it.
+        let nested = r#"{"image_processor": {"size": 40, "crop_size": 32}}"#;
+        fs::write(snapshot("2").join("processor_config.json"), nested).unwrap();
+        let with_nested = Definition::open(&snapshot("2"), None).unwrap().identity().fingerprint_v1;
+
+        let repository = Repository::in_cache("owner/name", cache.path());
+        let hashes = ["05c01b062750081d", "51f8475c5a5f67bc", &with_nested, "0000000000000000"];
+        let commits = hashes.map(|hash| find_commit_v1(&repository, hash));
+        assert_eq!(commits.each_ref().map(Option::as_deref), [Some("1"), Some("2"), Some("2"), None]);
+    }
+}

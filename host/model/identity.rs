@@ -10,9 +10,8 @@ use super::files::checkpoint::{Checkpoint, Stored};
 use super::files::tokenizer::Tokenizer;
 use crate::resize::{Resize, Size};
 
-/// Their ids show a tokenizer's rules: its cleaning, its special tokens, and the sides that it pads and cuts.
-const PROBE: &str = "A Photo of  the dog's 12 crème brûlées, 猫!";
-const PROBE_REPEATS: [usize; 3] = [0, 1, 100];
+/// Its ids show how a tokenizer cleans and splits. A shorter text shows how it pads, and a longer how it cuts.
+const PROBE: &str = "A Photo of  the dog's 12 crème brûlées, 猫! </s><eos><|startoftext|>";
 
 /// Which model this is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +54,8 @@ pub fn fingerprint(towers: [&TowerWeights; 2], resize: &Resize, tokenizer: Optio
     let Some(tokenizer) = tokenizer else { return hash.finish() };
     let mut texts = Hash::new();
     tokenizer.tokens().for_each(|token| texts.bytes(token.bytes().chain([0])));
-    for repeats in PROBE_REPEATS {
-        texts.words(tokenizer.encode(&PROBE.repeat(repeats)).unwrap_or_default());
+    for text in ["a", PROBE, &PROBE.repeat(100)] {
+        texts.words(tokenizer.encode(text).unwrap_or_default());
     }
     format!("{}-{}", hash.finish(), texts.finish())
 }

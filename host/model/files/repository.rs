@@ -34,6 +34,13 @@ impl Repository {
         }
     }
 
+    /// A hub model in this cache, with the hub out of reach.
+    #[cfg(test)]
+    pub(crate) fn in_cache(id: &str, cache: &Path) -> Self {
+        let settings = Settings { cache: Some(cache.into()), offline: true, ..Settings::read(|_| None) };
+        Self(Source::Hub(Hub::new(id, None, settings).unwrap().into()))
+    }
+
     /// The model at each of its commits in the cache, with the hub out of reach. A folder has none.
     pub(crate) fn cached_commits(&self) -> Vec<Self> {
         match &self.0 {

@@ -69,6 +69,10 @@ struct Runs {
 impl Runs {
     fn keeps(&mut self, letter: char, split: &impl Fn(&str) -> Result<Vec<u32>>) -> bool {
         let effect = *self.effects.entry(letter).or_insert_with(|| {
+            // Such a character may be the start of a special token, like the `<` of `</s>`.
+            if letter.is_ascii_graphic() {
+                return None;
+            }
             let once = split(&format!("a{letter}a")).ok()?;
             let twice = split(&format!("a{letter}{letter}a")).ok()?;
             let next = self.numbers.len();

@@ -3,6 +3,8 @@
 mod clip;
 mod long;
 mod sentencepiece;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 
 use std::borrow::Cow;

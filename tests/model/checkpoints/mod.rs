@@ -1,5 +1,10 @@
 //! Checkpoints in each form that is published, and broken in each way that they break.
 
+mod downloads;
+mod identity;
+mod mock_hub;
+mod settings;
+
 use std::path::Path;
 
 use ferroclip::unstable::Repository;
@@ -9,7 +14,7 @@ use safetensors::Dtype;
 use serde_json::{Value, json};
 
 use crate::answers::Answers;
-use crate::folder::{Folder, serialize};
+use crate::folder::{Folder, Tensor, serialize};
 use crate::{Place, fixture};
 
 const CLIP: &str = "tiny-clip";
@@ -19,12 +24,13 @@ const OLD: &str = "awkward-clip";
 
 const CONFIG: &str = "config.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const PICKLE: &str = "pytorch_model.bin";
 
 type Change = fn(&Folder);
 
-/// Changes that must leave the embeddings right.
+/// Changes that must leave the embeddings right, and the fingerprint as it was.
 const FORMS: &[(&str, &str, Change)] = &[
     ("f32", CLIP, |folder| folder.edit_tensors(|_| {})),
     ("shards", SIGLIP, Folder::shard),
@@ -51,6 +57,18 @@ const FORMS: &[(&str, &str, Change)] = &[
             folder.set(CONFIG, field, Value::Null);
         }
     }),
+    ("saved_by_another_version", CLIP, |folder| {
+        folder.set(CONFIG, "transformers_version", "4.20.0");
+        folder.set(CONFIG, "text_config.attention_dropout", 0.1);
+        folder.write(
+            PREPROCESSOR,
+            r#"{"size": 32, "crop_size": 32, "feature_extractor_type": "CLIPFeatureExtractor"}"#,
+        );
+        folder.edit_tensors(|tensors| {
+            drop(tensors.insert("unused".into(), Tensor { shape: vec![], values: vec![1.0] }))
+        });
+    }),
+    ("views_made_contiguous", OLD, |folder| folder.edit_tensors(|_| {})),
     ("wrong_eos_token_id", CLIP, |folder| folder.set(CONFIG, "text_config.eos_token_id", 2)),
     ("tokenizer_that_pads_and_truncates", CLIP, |folder| {
         let padding = json!({"strategy": {"Fixed": 90}, "direction": "Left", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"});
@@ -62,7 +80,7 @@ const FORMS: &[(&str, &str, Change)] = &[
         );
     }),
     ("pad_token_as_an_object", SIGLIP, |folder| {
-        folder.set("tokenizer_config.json", "pad_token", json!({"content": "</s>"}));
+        folder.set(TOKENIZER_CONFIG, "pad_token", json!({"content": "</s>"}));
     }),
     ("saved_on_windows", OLD, |folder| {
         for name in [CONFIG, PREPROCESSOR, "vocab.json", "merges.txt"] {
@@ -167,7 +185,7 @@ const BROKEN_TOKENIZERS: &[(&str, &str, Change, &str)] = &[
     ("no_merges", OLD, |folder| drop(folder.take("merges.txt")), "has no merges.txt"),
     ("foreign_merges", OLD, |folder| folder.write("merges.txt", "x y"), "merges.txt: not a valid tokenizer"),
     ("too_large", OLD, |folder| folder.set("vocab.json", "<|endoftext|>", 9999), "vocab.json: token 9999"),
-    ("no_pad_token", SIGLIP, |folder| folder.set("tokenizer_config.json", "pad_token", "<no>"), "pad token"),
+    ("no_pad_token", SIGLIP, |folder| folder.set(TOKENIZER_CONFIG, "pad_token", "<no>"), "pad token"),
     (
         "cut_spiece",
         SIGLIP,
@@ -182,15 +200,19 @@ const BROKEN_TOKENIZERS: &[(&str, &str, Change, &str)] = &[
 pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     let mut add = |name: String, model: &'static str, change: Change, check: Box<dyn Fn(&Folder) + Send>| {
-        trials.push(Trial::test(name, move || {
+        trials.push(trial(name, move || {
             let folder = Folder::of(&fixture(model));
             change(&folder);
             check(&folder);
-            Ok(())
         }));
     };
     for &(name, model, change) in FORMS {
-        let check = |folder: &Folder| Answers::of(folder.path()).check(&mut load(folder).unwrap());
+        let check = move |folder: &Folder| {
+            let mut changed = load(folder).unwrap();
+            Answers::of(folder.path()).check(&mut changed);
+            let original = Place::Cpu.load(fixture(model), None).unwrap();
+            assert_eq!(changed.engine().identity().fingerprint, original.engine().identity().fingerprint);
+        };
         add(format!("form::{name}"), model, change, Box::new(check));
     }
     for &(name, model, change, words) in BROKEN {
@@ -207,13 +229,15 @@ pub fn trials() -> Vec<Trial> {
     }
     add("broken::random_bytes_in_pickle".into(), OLD, |_| {}, Box::new(damage_never_panics));
     add("broken::not_a_folder".into(), CLIP, |_| {}, Box::new(not_a_folder));
-    add(
-        "identity".into(),
-        CLIP,
-        |folder| folder.edit_tensors(|_| {}),
-        Box::new(identity_follows_the_contents),
-    );
+    trials.extend([downloads::trials(), identity::trials(), settings::trials()].into_iter().flatten());
     trials
+}
+
+fn trial(name: String, check: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        check();
+        Ok(())
+    })
 }
 
 fn load(folder: &Folder) -> Result<Model> {
@@ -251,21 +275,6 @@ fn damage_never_panics(folder: &Folder) {
     assert!(refused > 100, "only {refused} were refused");
 }
 
-fn identity_follows_the_contents(folder: &Folder) {
-    let identity = |folder: &Folder| load(folder).unwrap().engine().identity();
-    let first = identity(folder);
-    assert_eq!(Place::Cpu.load(folder.file("."), None).unwrap().engine().identity(), first);
-
-    let moved = Folder::of(folder.path());
-    moved.set(CONFIG, "model_type", "clip");
-    assert_eq!(identity(&moved).fingerprint, first.fingerprint);
-    moved.set(PREPROCESSOR, "resample", 2);
-    assert_ne!(identity(&moved).fingerprint, first.fingerprint);
-
-    folder.edit_tensors(|tensors| tensors.get_mut("text_projection.weight").unwrap().values[0] += 1.0);
-    assert_ne!(identity(folder).fingerprint, first.fingerprint);
-}
-
 /// transformers saves the first SigLIP's tokenizer as `spiece.model` alone.
 pub fn spiece_model(place: Place, model: &Path) {
     let (repository, folder) = (Repository::open(model).unwrap(), Folder::empty());
@@ -273,5 +282,10 @@ pub fn spiece_model(place: Place, model: &Path) {
         let file = repository.file(name).unwrap().canonicalize().unwrap();
         std::os::unix::fs::symlink(file, folder.file(name)).unwrap();
     }
-    Answers::trained().check_ids(&mut place.load(folder.path(), None).unwrap());
+    let mut saved = place.load(folder.path(), None).unwrap();
+    Answers::trained().check_ids(&mut saved);
+    assert_eq!(
+        saved.engine().identity().fingerprint,
+        place.load(model, None).unwrap().engine().identity().fingerprint
+    );
 }
