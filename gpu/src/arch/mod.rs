@@ -65,3 +65,9 @@ pub fn warp() -> u32 {
 pub fn uniform_warp() -> u32 {
     shuffle(warp(), 0)
 }
+
+/// [`select`] for integers.
+#[inline(always)]
+pub fn select_word(condition: bool, a: u32, b: u32) -> u32 {
+    select(condition, f32::from_bits(a), f32::from_bits(b)).to_bits()
+}

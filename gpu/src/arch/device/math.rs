@@ -89,3 +89,12 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     };
     chosen
 }
+
+/// A word's bytes in reverse order, as one instruction. `u32::swap_bytes` compiles to seven.
+#[inline(always)]
+pub fn swap_bytes(word: u32) -> u32 {
+    let swapped;
+    // SAFETY: registers only.
+    unsafe { asm!("prmt.b32 {}, {}, 0, 0x0123;", out(reg32) swapped, in(reg32) word, options(pure, nomem)) };
+    swapped
+}

@@ -174,6 +174,11 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     }
 }
 
+/// A word's bytes in reverse order.
+pub fn swap_bytes(word: u32) -> u32 {
+    word.swap_bytes()
+}
+
 /// |x|
 pub fn abs(x: f32) -> f32 {
     x.abs()

@@ -1,5 +1,6 @@
 //! Reads a stream of bits, the highest bit of each byte first.
 
+use crate::arch::swap_bytes;
 use crate::view::Global;
 
 /// Keeps the two words around its position in registers, so that most symbols need no load.
@@ -13,7 +14,7 @@ pub struct BitReader {
 impl BitReader {
     #[inline(always)]
     pub fn new(words: Global<u32>, position: u32) -> Self {
-        let word = |index| u32::from_be(words.get(position / 32 + index));
+        let word = |index| swap_bytes(words.get(position / 32 + index));
         Self { words, position, current: word(0), next: word(1) }
     }
 
@@ -36,7 +37,7 @@ impl BitReader {
         self.position += bits;
         if leaves_word {
             self.current = self.next;
-            self.next = u32::from_be(self.words.get(self.position / 32 + 1));
+            self.next = swap_bytes(self.words.get(self.position / 32 + 1));
         }
     }
 }

@@ -19,6 +19,7 @@ use self::bits::BitReader;
 pub use self::codes::Codes;
 use self::codes::Lookup;
 use super::UNIT_LEN;
+use crate::arch::select_word;
 use crate::registers::Registers;
 use crate::view::Global;
 
@@ -76,18 +77,17 @@ struct Tally {
 impl Tally {
     const ZERO: Self = Self { units: 0, dc: Registers([0; 3]) };
 
-    /// Adds a component's DC difference, and returns its sum so far.
+    /// A coefficient, from its `value` as coded with `table`. That of a DC is a difference, and is summed here.
     #[inline(always)]
-    fn add_dc(&mut self, component: u32, difference: i32) -> u32 {
-        let mut sum = 0;
-        // `self.dc[component]` would move the array out of the registers.
-        unroll!(for each in 0..3 {
-            if each == component {
-                self.dc[each] = self.dc[each].wrapping_add(difference as u32);
-                sum = self.dc[each];
-            }
+    fn absolute(&mut self, table: u32, value: i32) -> i32 {
+        let mut coefficient = value as u32;
+        // Indexing by the component would move the array out of the registers.
+        unroll!(for component in 0..3 {
+            let (is_its_dc, sum) = (table == 2 * component, self.dc[component].wrapping_add(value as u32));
+            self.dc[component] = select_word(is_its_dc, sum, self.dc[component]);
+            coefficient = select_word(is_its_dc, sum, coefficient);
         });
-        sum
+        coefficient as i32
     }
 }
 
@@ -108,7 +108,8 @@ impl Decoder {
     /// `most_units`. Tells `found` each coefficient's unit, zigzag index and value.
     ///
     /// It is one loop over symbols, not a loop over units with one over symbols inside. In that, a warp's
-    /// lanes would wait at the end of every unit for the lane that has the longest.
+    /// lanes would wait at the end of every unit for the lane that has the longest. Given an `if` for the
+    /// end of a unit, the compiler makes those two loops by itself, so this one uses selects.
     #[inline(always)]
     fn walk(
         &self,
@@ -119,22 +120,19 @@ impl Decoder {
     ) -> State {
         let mut bits = BitReader::new(self.scan.words, entry.bit);
         let (mut place, mut index) = (entry.place, 0);
-        while index > 0 || (bits.position() < end_bit && tally.units < most_units) {
-            let component = self.scan.components >> (2 * place) & 3;
-            let symbol = self.lookup.symbol(2 * component + (index > 0) as u32, bits.peek());
-            let mut value = symbol.value(bits.peek());
-            if index == 0 {
-                value = tally.add_dc(component, value) as i32;
-            }
+        while (index > 0) | (bits.position() < end_bit) & (tally.units < most_units) {
+            let table = 2 * (self.scan.components >> (2 * place) & 3) + index.min(1);
+            let symbol = self.lookup.symbol(table, bits.peek());
+            let coefficient = tally.absolute(table, symbol.value(bits.peek()));
             bits.skip(symbol.bits());
             index += symbol.step();
-            found(tally.units, index - 1, value);
+            found(tally.units, index - 1, coefficient);
 
-            if index >= UNIT_LEN {
-                index = 0;
-                place = if place + 1 == self.scan.mcu_units { 0 } else { place + 1 };
-                tally.units += 1;
-            }
+            let ended = index >= UNIT_LEN;
+            index = select_word(ended, 0, index);
+            tally.units += ended as u32;
+            place += ended as u32;
+            place = select_word(place == self.scan.mcu_units, 0, place);
         }
         State { bit: bits.position(), place }
     }
