@@ -5,6 +5,7 @@ import json
 import math
 import os
 import select
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -87,8 +88,9 @@ class Program:
     def measure(self, files: FileSet, cores: list[int]) -> Figure | None:
         if self.least_seconds is None:
             # The driver compiles the kernels for the first job, and keeps them.
-            picture = files.pictures_in(0)[:1]
-            self.least_seconds = min(self.embed(picture, cores, 1).seconds for _ in range(2))
+            with tempfile.TemporaryDirectory() as folder:
+                shutil.copy(files.pictures_in(0)[0], folder)
+                self.least_seconds = min(self.embed([Path(folder)], cores, 1).seconds for _ in range(2))
         short = self.embed(files.parts[:1], cores, files.part_images)
         part_seconds = max(short.seconds - self.least_seconds, 1e-3)
         parts = files.parts[: 1 + math.ceil(EXTRA_SECONDS / part_seconds)]

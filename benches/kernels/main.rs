@@ -5,6 +5,7 @@
 
 mod cublas;
 mod devices;
+mod jpeg;
 mod memory;
 mod products;
 #[path = "../../tests/support/gpu.rs"]
@@ -40,7 +41,7 @@ fn run(suite: &mut Suite) -> Result<String> {
             devices::compare(suite, None)?;
             return Ok(format!(
                 "{cpu} Left out, as there is {why}: the ladders, block sizes, activations, fused convolution, \
-                 attention, launches and cuBLAS."
+                 attention, JPEG, launches and cuBLAS."
             ));
         }
         None => Gpu::open(0)?,
@@ -49,6 +50,7 @@ fn run(suite: &mut Suite) -> Result<String> {
     products::run(suite, &gpu, cublas.as_ref().ok())?;
     memory::run::<f16>(suite, &gpu)?;
     memory::run::<f32>(suite, &gpu)?;
+    jpeg::run(suite, &gpu);
     devices::launches(suite, &gpu)?;
     devices::compare(suite, Some(&gpu))?;
 

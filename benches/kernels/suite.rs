@@ -80,14 +80,19 @@ impl Suite {
 impl Group<'_> {
     /// Times `operation`. If it fails, the other benchmarks still run.
     pub fn bench(&mut self, name: impl Display, mut operation: impl FnMut() -> Result<()>) {
-        let (name, gpu) = (name.to_string(), self.gpu);
-        let mut time = |runs: u64| {
+        let gpu = self.gpu;
+        self.bench_timed(name, |runs| {
             let (start, mut operations) = (Instant::now(), || (0..runs).try_for_each(|_| operation()));
             match gpu {
                 Some(gpu) => gpu.time(operations),
                 None => operations().map(|()| start.elapsed()),
             }
-        };
+        });
+    }
+
+    /// The same, for work that says how long so many runs of it took.
+    pub fn bench_timed(&mut self, name: impl Display, mut time: impl FnMut(u64) -> Result<Duration>) {
+        let name = name.to_string();
         // The first launch may have to compile the PTX, which Criterion would take for the kernel's time.
         if let Err(error) = time(1) {
             eprintln!("error: {}/{name}: {error}", self.name);

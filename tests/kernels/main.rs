@@ -15,6 +15,7 @@ mod elementwise;
 mod examples;
 mod fused;
 mod images;
+mod jpeg;
 mod matmul;
 mod queue;
 #[path = "../support/gpu.rs"]
@@ -35,6 +36,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     matmul::cases,
     elementwise::cases,
     images::cases,
+    jpeg::cases,
     queue::cases,
     rows::cases,
     scan::cases,
