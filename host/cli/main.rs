@@ -1,19 +1,19 @@
-//! The `ferroclip` program: one file for each command.
+//! The `ferroclip` program: one file for each command. The Python package compiles it too, and calls [`run`].
 
 mod bench;
 mod classify;
-mod collect;
+pub(crate) mod collect;
 mod decode;
 mod demo;
 mod embed;
-mod images;
+pub(crate) mod images;
 mod index;
 mod info;
-mod options;
-mod output;
-mod search;
+pub(crate) mod options;
+pub(crate) mod output;
+pub(crate) mod search;
 mod serve;
-mod tutorial;
+pub(crate) mod tutorial;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -74,7 +74,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, shared } = Cli::parse();
+    run(std::env::args_os().collect())
+}
+
+/// Runs a command line, whose first word is the program's name.
+pub(crate) fn run(arguments: Vec<std::ffi::OsString>) -> ExitCode {
+    let Cli { command, shared } = Cli::parse_from(arguments);
     ferroclip::unstable::silence_contained_panics();
     output::exit_code(match command {
         None => demo::run(&shared),
