@@ -1,4 +1,4 @@
-//! How much memory this process may use.
+//! The process's memory: how much it may use, and how it gets it.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -16,6 +16,13 @@ pub fn limit() -> usize {
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let least = of_groups(Path::new("/sys/fs/cgroup"), &groups).chain(process).fold(machine as u64, u64::min);
     least.try_into().unwrap_or(usize::MAX)
+}
+
+/// Has glibc keep freed buffers of an image's size for reuse. It would otherwise hand each back to the system,
+/// and faulting the next one in costs a third as much as decoding into it. It keeps them once it has seen one
+/// larger freed, so this frees one, untouched, and changes no setting that the program may have made.
+pub fn keep_freed_buffers() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }
 
 /// The limits of the groups that `membership` lists, and of all above them.

@@ -1,10 +1,10 @@
-"""Writes a seeded sweep of baseline JPEGs, and the checksums of Pillow's pixels, for tests/kernels/jpeg.rs.
+"""Writes a seeded sweep of JPEGs, and the checksums of Pillow's pixels, for tests/kernels/jpeg.rs.
 
     python scripts/jpeg_sweep.py                      # the small sweep, in tests/fixtures/jpeg
     python scripts/jpeg_sweep.py FOLDER --large       # for FERROCLIP_JPEGS=FOLDER
 
-JPEGs that you put in FOLDER/others get checksums too. Needs libjpeg-turbo's `cjpeg`, since Pillow
-writes only three kinds of sampling.
+JPEGs that you put in FOLDER/others get checksums too. Needs libjpeg-turbo's `cjpeg` and `jpegtran`,
+since Pillow writes only three kinds of sampling.
 """
 
 import argparse
@@ -128,6 +128,13 @@ def encode(image: Image.Image, case: Case) -> bytes:
     return file[:2] + b"\xff\xe1" + (len(body) + 2).to_bytes(2) + body + file[2:]
 
 
+def progressive(file: bytes, index: int) -> bytes:
+    """The same coefficients in several scans. Every third file has restart markers."""
+    restarts = ["-restart", f"{1 + index % 7}B"] if index % 3 == 0 else []
+    command = ["jpegtran", "-progressive", "-copy", "all", *restarts]
+    return subprocess.run(command, input=file, capture_output=True, check=True).stdout
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?", default=FIXTURES / "jpeg")
@@ -141,6 +148,10 @@ def main() -> None:
         [*cases(2000, 400), *LONG, *HUGE] if arguments.large else [*cases(80, 70), *LONG]
     ):
         files[case.name()] = encode(draw(case, np.random.default_rng(index)), case)
+    (folder / "progressive").mkdir(exist_ok=True)
+    for index, (name, file) in enumerate(list(files.items())[::2]):
+        if len(file) < (3e6 if arguments.large else 5000):
+            files[f"progressive/{name}"] = progressive(file, index)
     for name, file in files.items():
         (folder / name).write_bytes(file)
 

@@ -7,10 +7,11 @@ import random
 import tarfile
 from pathlib import Path
 
-WORDS = (
-    "a the of with and in on for red small vintage wooden modern cat coffee café cup rocket launch garden"
-    " kitchen table dress wedding poster stock photo royalty-free illustration 2019 sale women's – München"
-)
+# The seeded models' small vocabulary has the common words whole, as CLIP's own has most words, and spells the
+# rare ones letter by letter. A caption comes to about 25 tokens.
+COMMON_WORDS = "a photo of cat dog cup coffee rocket on the launch pad and"
+RARE_WORDS = "red vintage café 2019 women's – München"
+WORDS = f"{COMMON_WORDS} " * 6 + RARE_WORDS
 # Shorter than most captions on the web, and longer.
 CAPTION_WORDS = (3, 30)
 # A time with a fraction gives each member a PAX header, as in published shards.

@@ -19,6 +19,8 @@ pub(super) enum Content {
     File(PathBuf),
     Bytes(Vec<u8>),
     Pixels(Result<Arc<RgbImage>, String>),
+    /// Pixels of the model's size, which it takes as they are, even if it would crop them.
+    Resized(Arc<RgbImage>),
     Text(String),
 }
 
@@ -63,7 +65,9 @@ impl Input {
             (None, Content::Text(text)) => {
                 format!("text {:?}", String::from_iter(text.chars().take(QUOTED_CHARACTERS))).into()
             }
-            (None, Content::Bytes(_) | Content::Pixels(_)) => format!("image {position}").into(),
+            (None, Content::Bytes(_) | Content::Pixels(_) | Content::Resized(_)) => {
+                format!("image {position}").into()
+            }
         }
     }
 
@@ -77,6 +81,7 @@ impl Input {
             Content::File(_) => 0,
             Content::Bytes(bytes) => bytes.len(),
             Content::Pixels(pixels) => pixels.as_ref().map_or(0, |pixels| pixels.len()),
+            Content::Resized(pixels) => pixels.len(),
             Content::Text(text) => text.len(),
         }
     }
@@ -85,7 +90,7 @@ impl Input {
 impl std::fmt::Debug for Input {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (&self.name, &self.content) {
-            (None, Content::Bytes(_) | Content::Pixels(_)) => {
+            (None, Content::Bytes(_) | Content::Pixels(_) | Content::Resized(_)) => {
                 write!(formatter, "Input({} bytes)", self.held_bytes())
             }
             _ => write!(formatter, "Input({})", self.name(0).display()),

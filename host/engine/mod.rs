@@ -99,6 +99,7 @@ impl Engine {
     }
 
     fn start(definition: Definition, processor: Processor, runner: Runner) -> Result<Self> {
+        memory::keep_freed_buffers();
         let (memory, cores) = (memory::limit(), rayon::current_num_threads());
         let (definition, queue) = (Arc::new(definition), Arc::new(Queue::new(memory)));
         let workers = Arc::new(Workers::new(definition.clone(), runner.most_pixels(), memory));

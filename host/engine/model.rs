@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use super::input::Content;
 use super::{Device, Embedding, Engine, Input, Options};
+use crate::input::image::RgbImage;
 use crate::{Error, Result};
 
 /// A CLIP or SigLIP model, for lists of images or texts that must all be good.
@@ -40,7 +42,9 @@ impl Model {
         if !bytes.is_multiple_of(image_bytes) {
             return Err(Error::Invalid(format!("{bytes} bytes are not whole {width}x{height} RGB images")));
         }
-        self.embed_all(pixels.chunks(image_bytes).map(|image| Input::pixels(width, height, image)))
+        let images =
+            pixels.chunks(image_bytes).filter_map(|image| RgbImage::from_raw(width, height, image.into()));
+        self.embed_all(images.map(|image| Input { content: Content::Resized(image.into()), name: None }))
     }
 
     /// Embeds texts. One that is longer than the model's context is cut short.

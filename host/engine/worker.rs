@@ -1,7 +1,7 @@
 //! The cores' part: each worker takes an input as far as it must go before the device can have it.
 //!
-//! For a GPU, a baseline JPEG is only parsed, and any other image is only decoded. For the CPU, and for an
-//! image that a GPU has declined, the worker also resizes.
+//! For a GPU, a baseline JPEG is only parsed, a progressive one is rewritten as baseline, and any other image
+//! is only decoded. For the CPU, and for an image that a GPU has declined, the worker also resizes.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::request::Ticket;
 use super::survive;
 use super::tower::Prepared;
 use crate::backend::{Image, ImageData};
-use crate::input::image::{self, BaselineJpeg, Decoder, Fault, RgbImage};
+use crate::input::image::{self, BaselineJpeg, Decoder, Fault, ProgressiveJpeg, RgbImage};
 use crate::model::definition::Definition;
 use crate::resize::Planner;
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 pub struct Workers {
     definition: Arc<Definition>,
     planner: Planner,
-    /// For images that a worker has resized.
+    /// For images that have the model's size already.
     planner_of_resized: Planner,
     /// Of the largest image that goes to the device as it is.
     most_pixels: usize,
@@ -78,6 +78,9 @@ impl Workers {
             }
             Content::Pixels(Err(cause)) => return Ok(Err(Error::file(ticket.name(), cause))),
             Content::Pixels(Ok(pixels)) => Ok(self.decoded(pixels.clone(), most_pixels)),
+            Content::Resized(pixels) => {
+                Ok(Image::new(ImageData::Rgb(pixels.clone()), &self.planner_of_resized))
+            }
             Content::Bytes(bytes) => self.encoded(bytes, most_pixels),
             Content::File(path) => {
                 File::open(path).map_err(Fault::from).and_then(|file| self.file(&file, ticket, most_pixels))
@@ -99,13 +102,21 @@ impl Workers {
     }
 
     fn encoded(&self, bytes: &[u8], most_pixels: usize) -> Result<Image, Fault> {
-        let fits = |jpeg: &BaselineJpeg| jpeg.width as usize * jpeg.height as usize <= most_pixels;
-        if let Some(jpeg) = (most_pixels > 0).then(|| BaselineJpeg::parse(bytes)).flatten().filter(fits) {
+        if let Some(jpeg) = (most_pixels > 0).then(|| self.for_the_kernels(bytes, most_pixels)).flatten() {
             return Ok(Image::new(ImageData::Jpeg(jpeg), &self.planner));
         }
         let decoder = Decoder::new(bytes)?;
         let _share = self.pixels.take(decoder.peak_memory());
         Ok(self.decoded(Arc::new(decoder.decode()?), most_pixels))
+    }
+
+    fn for_the_kernels(&self, bytes: &[u8], most_pixels: usize) -> Option<BaselineJpeg> {
+        let fits = |(width, height): (u32, u32)| width as usize * height as usize <= most_pixels;
+        BaselineJpeg::parse(bytes).filter(|jpeg| fits(jpeg.size())).or_else(|| {
+            let progressive = ProgressiveJpeg::open(bytes).filter(|jpeg| fits(jpeg.size()))?;
+            let _share = self.pixels.take(progressive.peak_memory());
+            progressive.into_baseline()
+        })
     }
 
     fn decoded(&self, pixels: Arc<RgbImage>, most_pixels: usize) -> Image {

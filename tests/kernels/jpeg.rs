@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ferroclip::Result;
 use ferroclip::cuda::{HuffmanRung, Tensor};
-use ferroclip::unstable::image::{BaselineJpeg, HuffmanCodes};
+use ferroclip::unstable::image::{BaselineJpeg, HuffmanCodes, ProgressiveJpeg};
 use image::metadata::Orientation;
 
 use crate::rig::{Case, Rig, assert_refused};
@@ -46,9 +46,13 @@ fn digest(pixels: &Tensor<u8>) -> Digest {
     (pixels.shape().to_vec(), crc32fast::hash(&pixels.to_vec().expect("the pixels can be read")))
 }
 
+fn parse(file: &[u8]) -> Option<BaselineJpeg> {
+    BaselineJpeg::parse(file).or_else(|| ProgressiveJpeg::open(file)?.into_baseline())
+}
+
 impl Sample {
     fn parse(&self) -> BaselineJpeg {
-        BaselineJpeg::parse(&self.file).unwrap_or_else(|| panic!("{} is left to the CPU", self.name))
+        parse(&self.file).unwrap_or_else(|| panic!("{} is left to the CPU", self.name))
     }
 
     fn pillows(&self) -> Digest {
@@ -56,7 +60,7 @@ impl Sample {
     }
 }
 
-/// The baseline files of the sweep. Those in `others/` may be of any kind, and are picked over.
+/// The files of the sweep. Those in `others/` may be of any kind, and are picked over.
 fn sweep() -> Vec<Sample> {
     let folder = std::env::var_os("FERROCLIP_JPEGS").map_or("tests/fixtures/jpeg".into(), PathBuf::from);
     let sample = |line| {
@@ -65,7 +69,7 @@ fn sweep() -> Vec<Sample> {
     };
     let answers = std::fs::read_to_string(folder.join("answers.jsonl")).unwrap();
     let mut samples: Vec<_> = answers.lines().map(sample).collect();
-    samples.retain(|each| !each.name.starts_with("others/") || BaselineJpeg::parse(&each.file).is_some());
+    samples.retain(|each| !each.name.starts_with("others/") || parse(&each.file).is_some());
     assert!(samples.len() >= 80);
     samples
 }
@@ -126,7 +130,7 @@ fn pixels_do_not_depend_on_the_batch(rig: &mut Rig) -> Result<()> {
 
 fn other_files_go_to_the_cpu(rig: &mut Rig) -> Result<()> {
     let read = |name| std::fs::read(format!("tests/fixtures/pillow/{name}")).unwrap();
-    let files = [read("444-progressive.jpg"), Vec::new(), read("exif-6.jpg"), read("cmyk.jpg")];
+    let files = [read("rgb.bmp"), Vec::new(), read("exif-6.jpg"), read("cmyk.jpg")];
     let decoded = rig.gpu.decode_jpegs(&files)?;
     assert!(decoded[1].as_ref().is_err_and(|error| error.to_string().contains("empty")));
     for index in [0, 2, 3] {
@@ -202,9 +206,9 @@ fn damaged_files_leave_their_batch_untouched(rig: &mut Rig) -> Result<()> {
         }
 
         // The rungs agree on which files are odd, and on the pixels of the rest.
-        let parse = |(file, answer): (&Vec<u8>, _)| Some((BaselineJpeg::parse(file)?, answer));
+        let taken = |(file, answer): (&Vec<u8>, _)| Some((parse(file)?, answer));
         let (parsed, answers): (Vec<_>, Vec<_>) =
-            broken.iter().zip(answers.iter().step_by(2)).filter_map(parse).unzip();
+            broken.iter().zip(answers.iter().step_by(2)).filter_map(taken).unzip();
         let by = |rung| -> Result<Vec<Option<Digest>>> {
             Ok(rig.gpu.decode_jpegs_by(rung, &parsed)?.iter().map(|each| each.as_ref().map(digest)).collect())
         };
@@ -242,14 +246,8 @@ impl BitWriter {
 
 /// Each symbol's code, and the code's length.
 fn codes_by_symbol(table: &HuffmanCodes) -> [(u32, u32); 256] {
-    let (mut codes, mut code, mut symbols) = ([(0, 0); 256], 0, table.symbols.iter());
-    for (length, count) in (1..).zip(table.counts) {
-        for &symbol in symbols.by_ref().take(count.into()) {
-            codes[usize::from(symbol)] = (code, length);
-            code += 1;
-        }
-        code *= 2;
-    }
+    let mut codes = [(0, 0); 256];
+    table.each().for_each(|(code, length, symbol)| codes[usize::from(symbol)] = (code.into(), length.into()));
     codes
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ferroclip::unstable::image;
-use ferroclip::{Answer, Engine, Input};
+use ferroclip::{Answer, Engine, Input, Model};
 
 use crate::answers::cosine;
 use crate::embedding::Check;
@@ -110,13 +110,13 @@ fn many_threads_share_it(place: Place, model: &Path) {
 fn a_file_its_bytes_and_its_pixels_agree(place: Place, model: &Path) {
     let (engine, path) = (load(place, model), fixture("inputs/images/plain.png"));
     let pixels = image::open(&path).unwrap();
-    let (width, height) = engine.image_size();
+    let resized = Model::from(engine.clone()).embed_pixels(&engine.resize().apply(&pixels)).unwrap();
     let inputs = [
         Input::bytes(fs::read(&path).unwrap()),
-        Input::pixels(width, height, engine.resize().apply(&pixels)),
         Input::pixels(pixels.width(), pixels.height(), pixels.into_raw()),
     ];
     let expected = engine.embed([Input::file(&path)]).unwrap().remove(0).unwrap();
+    assert_eq!(resized, [&*expected]);
     for input in inputs {
         assert_eq!(engine.embed([input]).unwrap().remove(0).unwrap(), expected);
     }

@@ -28,7 +28,7 @@ use ::image::{DynamicImage, ImageFormat};
 
 pub use ::image::RgbImage;
 
-pub use self::baseline::{BaselineJpeg, Component, HuffmanCodes};
+pub use self::baseline::{BaselineJpeg, Component, HuffmanCodes, ProgressiveJpeg};
 use crate::{Error, Result, panics};
 
 /// The most pixels that an image may have. A larger one is refused from its header.

@@ -147,13 +147,20 @@ impl Decoder {
             return;
         }
         let coefficients = self.scan.coefficients.slice(first_unit * UNIT_LEN, units * UNIT_LEN);
-        let mut overflowed = false;
+        // A store costs the same whatever its width, so neighbouring coefficients are gathered into one.
+        let (mut first, mut gathered, mut overflowed) = (0, 0u64, false);
         let exit = self.walk(entry, (end_bit, units), &mut tally, |unit, index, value| {
-            if value != 0 && index < UNIT_LEN {
-                coefficients.set(unit * UNIT_LEN + index, value as i16);
+            let at = unit * UNIT_LEN + index.min(UNIT_LEN - 1);
+            if (at - at % 4 != first) & (gathered != 0) {
+                coefficients.store(first, core::mem::take(&mut gathered));
             }
-            overflowed |= value != 0 && index >= UNIT_LEN;
+            first = at - at % 4;
+            gathered |= (value as u16 as u64) << (16 * (at % 4));
+            overflowed |= (value != 0) & (index >= UNIT_LEN);
         });
+        if gathered != 0 {
+            coefficients.store(first, gathered);
+        }
 
         let segment_end = self.scan.first_bits.get(segment + 1);
         let cut_short = exit.bit > segment_end || (end_bit == segment_end && tally.units < units);

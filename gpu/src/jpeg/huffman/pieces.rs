@@ -1,4 +1,4 @@
-//! Rung 2: one thread for every *piece* of a thousand bits or so, which guesses where its units start.
+//! Rung 2: one thread for every *piece* of a few thousand bits, which guesses where its units start.
 //!
 //! A decoder that starts at a wrong bit reads nonsense, but soon falls into step with the right one, and
 //! then stays in step. So a thread that guessed its *entry* wrongly is still likely to reach the right

@@ -57,8 +57,10 @@ struct Synchronisation {
 impl Decodes {
     /// About the GPU memory that decoding takes, beside its output.
     pub fn bytes(jpeg: &BaselineJpeg) -> usize {
-        let pieces = jpeg.data.len() / 128 + jpeg.segment_ends.len() + THREADS as usize;
-        jpeg.data.len() + 48 * pieces + (size_of::<i16>() + size_of::<u8>()) * geometry::samples(jpeg)
+        let pieces = jpeg.data.len() / 256 + jpeg.segment_ends.len() + THREADS as usize;
+        jpeg.data.len()
+            + 48 * pieces
+            + (size_of::<i16>() + size_of::<u8>()) * UNIT_LEN as usize * jpeg.blocks()
     }
 
     /// For a wave of so many `images`, of which not all need be JPEGs.
@@ -125,7 +127,7 @@ impl Decodes {
             jpeg.components.iter().cycle().take(3).flat_map(|component| [&component.dc, &component.ac]);
         let codes: Vec<Codes> = tables.map(|table| Codes::new(&table.counts, &table.symbols)).collect();
 
-        let (samples, mcu_units) = (geometry::samples(jpeg), geometry::mcu_components(jpeg).count() as u32);
+        let (samples, mcu_units) = (UNIT_LEN as usize * jpeg.blocks(), jpeg.mcu_components().count() as u32);
         let scan = Scan {
             words: wave.upload(&jpeg.data, OVERREAD_BYTES).cast(),
             first_bits: wave.upload_copy(&first_bits),
@@ -134,10 +136,10 @@ impl Decodes {
             coefficients: wave.zeroed(samples),
             odd: self.odd.0.slice(index as u32, 1),
             segments: jpeg.segment_ends.len() as u32,
-            units: samples as u32 / UNIT_LEN,
+            units: jpeg.blocks() as u32,
             segment_units: jpeg.segment_mcus * mcu_units,
             mcu_units,
-            components: geometry::mcu_components(jpeg).rfold(0, |packed, component| packed << 2 | component),
+            components: jpeg.mcu_components().rfold(0, |packed, component| packed << 2 | component as u32),
         };
         self.scans.push(scan, pieces.div_ceil(THREADS));
         self.longest = self.longest.max(pieces.div_ceil(THREADS));

@@ -1,21 +1,8 @@
-//! From what a JPEG's markers say to what the kernels need: where its units lie, and where its pixels go.
+//! From a JPEG's markers to the colour kernel's terms: how its chromas are upsampled, and where its pixels go.
 
-use gpu::jpeg::UNIT_LEN;
 use gpu::jpeg::colour::{Turn, Upsampling};
 
 use crate::input::image::BaselineJpeg;
-
-/// The component of each unit of an MCU.
-pub fn mcu_components(jpeg: &BaselineJpeg) -> impl DoubleEndedIterator<Item = u32> {
-    let units = |index: usize| (jpeg.components[index].blocks.0 * jpeg.components[index].blocks.1) as usize;
-    (0..jpeg.components.len()).flat_map(move |index| std::iter::repeat_n(index as u32, units(index)))
-}
-
-/// The samples of all components, padded to whole MCUs.
-pub fn samples(jpeg: &BaselineJpeg) -> usize {
-    let (across, down) = jpeg.mcus();
-    (across * down) as usize * mcu_components(jpeg).count() * UNIT_LEN as usize
-}
 
 /// How the chromas are brought to the picture's size, along a row and down a column.
 pub fn upsampling(jpeg: &BaselineJpeg) -> [Upsampling; 2] {

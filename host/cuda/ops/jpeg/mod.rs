@@ -10,7 +10,7 @@ pub(in crate::cuda) use self::decodes::{DecodeLaunches, Decodes};
 use crate::cuda::arena::Arena;
 use crate::cuda::transfer::Downloads;
 use crate::cuda::{Gpu, Tensor};
-use crate::input::image::{self, BaselineJpeg};
+use crate::input::image::{self, BaselineJpeg, ProgressiveJpeg};
 use crate::{Error, Result};
 
 /// A rung of the ladder of Huffman decoders.
@@ -28,18 +28,21 @@ pub enum HuffmanRung {
 
 impl HuffmanRung {
     /// The one that models and [`Gpu::decode_jpegs`] use.
-    pub const BEST: Self = Self::Pieces { bits: 1024 };
+    pub const BEST: Self = Self::Pieces { bits: 2048 };
 }
 
 impl Gpu {
     /// Decodes JPEG files of any sizes, each to an upright tensor of shape `[height, width, 3]` or to its
     /// own error. Unlike other launchers, it allocates its outputs and waits for them.
     ///
-    /// The kernels decode baseline files, to the same bytes as Pillow. The CPU decodes the rest, such as
-    /// progressive and CMYK ones, and any in which the kernels find something amiss.
+    /// The kernels decode baseline files, and progressive ones that the CPU has rewritten as such, to the same
+    /// bytes as Pillow. The CPU decodes the rest, such as CMYK ones, and any with something amiss.
     pub fn decode_jpegs(&self, files: &[impl AsRef<[u8]>]) -> Result<Vec<Result<Tensor<u8>>>> {
         let files: Vec<&[u8]> = files.iter().map(AsRef::as_ref).collect();
-        let parse = |(index, file): (usize, &&[u8])| Some((index, BaselineJpeg::parse(file)?));
+        let parse = |(index, file): (usize, &&[u8])| {
+            let rewritten = || ProgressiveJpeg::open(file)?.into_baseline();
+            Some((index, BaselineJpeg::parse(file).or_else(rewritten)?))
+        };
         let (indices, parsed): (Vec<_>, Vec<_>) = files.par_iter().enumerate().filter_map(parse).unzip();
         let mut decoded: Vec<_> = files.iter().map(|_| None).collect();
         for (index, tensor) in indices.into_iter().zip(self.decode_jpegs_by(HuffmanRung::BEST, &parsed)?) {

@@ -6,9 +6,10 @@ use super::{Component, blocks_in_mcu, split_marker};
 const BASELINE_FRAME: u8 = 0xc0;
 /// Differs from the baseline only in allowing more tables, and quantisers of 16 bits.
 const EXTENDED_FRAME: u8 = 0xc1;
+const PROGRESSIVE_FRAME: u8 = 0xc2;
 const HUFFMAN_TABLES: u8 = 0xc4;
-const START_OF_SCAN: u8 = 0xda;
-const QUANTISER_TABLES: u8 = 0xdb;
+pub(super) const START_OF_SCAN: u8 = 0xda;
+pub(super) const QUANTISER_TABLES: u8 = 0xdb;
 const RESTART_INTERVAL: u8 = 0xdd;
 const APP0: u8 = 0xe0;
 const APP14: u8 = 0xee;
@@ -26,22 +27,8 @@ pub(super) struct Header {
     pub restart_interval: u32,
 }
 
-impl Header {
-    /// The header, and the rest of the file from the scan's first byte.
-    pub fn read(file: &[u8]) -> Option<(Self, &[u8])> {
-        let mut rest = file.strip_prefix(b"\xff\xd8")?;
-        let mut defined = Definitions { huffman: huffman::STANDARD_TABLES, ..Definitions::default() };
-        loop {
-            match next_segment(&mut rest)? {
-                (START_OF_SCAN, scan) => return Some((defined.for_scan(scan)?, rest)),
-                (marker, body) => defined.add(marker, body)?,
-            }
-        }
-    }
-}
-
 /// Takes a marker and its body off `rest`. Stray bytes, and markers with no body, are passed over.
-fn next_segment<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
+pub(super) fn next_segment<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     loop {
         let marker;
         (marker, *rest) = split_marker(&rest[memchr::memchr(0xff, rest)?..])?;
@@ -53,22 +40,37 @@ fn next_segment<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
 }
 
 /// What the segments have said so far. A later table replaces an earlier one of the same number.
-#[derive(Default)]
-struct Definitions<'a> {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Definitions<'a> {
     frame: Option<&'a [u8]>,
+    is_progressive: bool,
     /// Each is 64 numbers of one byte or of two.
     quantisers: [Option<&'a [u8]>; 4],
     /// The DC tables, then the AC tables.
     huffman: [[Option<&'a [u8]>; 4]; 2],
-    restart_interval: u16,
+    pub restart_interval: u16,
     is_jfif: bool,
     adobe_transform: Option<u8>,
 }
 
 impl<'a> Definitions<'a> {
-    fn add(&mut self, marker: u8, mut body: &'a [u8]) -> Option<()> {
+    /// Those before the first scan, that scan's header, and the rest of the file from its first byte.
+    pub fn read(file: &'a [u8]) -> Option<(Self, &'a [u8], &'a [u8])> {
+        let mut rest = file.strip_prefix(b"\xff\xd8")?;
+        let mut defined = Self { huffman: huffman::STANDARD_TABLES, ..Self::default() };
+        loop {
+            match next_segment(&mut rest)? {
+                (START_OF_SCAN, scan) => return Some((defined, scan, rest)),
+                (marker, body) => defined.add(marker, body)?,
+            }
+        }
+    }
+
+    pub fn add(&mut self, marker: u8, mut body: &'a [u8]) -> Option<()> {
         match marker {
-            BASELINE_FRAME | EXTENDED_FRAME if self.frame.is_none() => self.frame = Some(body),
+            BASELINE_FRAME | EXTENDED_FRAME | PROGRESSIVE_FRAME if self.frame.is_none() => {
+                (self.frame, self.is_progressive) = (Some(body), marker == PROGRESSIVE_FRAME);
+            }
             QUANTISER_TABLES => {
                 while let Some(&name) = body.split_off_first() {
                     let (precision, number) = nibbles(name);
@@ -90,6 +92,35 @@ impl<'a> Definitions<'a> {
             _ => return None,
         }
         Some(())
+    }
+
+    /// The header of a sequential file.
+    pub fn for_baseline(&self, scan: &[u8]) -> Option<Header> {
+        self.for_scan(scan).filter(|_| !self.is_progressive)
+    }
+
+    /// The header that a progressive file would have as one scan, coded with the standard's tables.
+    pub fn for_rewriting(&self) -> Option<Header> {
+        let tables = [0x00, 0x11, 0x11];
+        let listed = Vec::from_iter(self.component_ids().zip(tables).flat_map(<[u8; 2]>::from));
+        let scan = [&[listed.len() as u8 / 2][..], &listed, &[0; 3]].concat();
+        let rewritten = Self { huffman: huffman::STANDARD_TABLES, restart_interval: 0, ..*self };
+        self.is_progressive.then(|| rewritten.for_scan(&scan))?
+    }
+
+    fn component_ids(&self) -> impl Iterator<Item = u8> {
+        self.frame.unwrap_or_default().iter().copied().skip(6).step_by(3)
+    }
+
+    /// The place of a component in the frame.
+    pub fn component_named(&self, id: u8) -> Option<usize> {
+        self.component_ids().position(|known| known == id)
+    }
+
+    /// A DC table, which is of class 0, or an AC table. A DC symbol is the number of bits that follow it.
+    pub fn codes(&self, class: usize, number: usize) -> Option<HuffmanCodes> {
+        let codes = HuffmanCodes::new((*self.huffman[class].get(number)?)?);
+        codes.filter(|codes| class == 1 || codes.symbols.iter().all(|&bits| bits <= 15))
     }
 
     /// Joins the frame's list of components to the scan's, and to the tables that they name.
@@ -127,16 +158,14 @@ impl<'a> Definitions<'a> {
             return None;
         }
         let quantisers = (*self.quantisers.get(usize::from(quantisers))?)?;
-        let codes = |class: usize, number: usize| HuffmanCodes::new((*self.huffman[class].get(number)?)?);
         Some(Component {
             blocks: (across as u32, down as u32),
             quantisers: std::array::from_fn(|k| match quantisers.len() {
                 64 => quantisers[k].into(),
                 _ => u16::from_be_bytes([quantisers[2 * k], quantisers[2 * k + 1]]),
             }),
-            // A DC symbol is the number of bits that follow it.
-            dc: codes(0, dc).filter(|dc| dc.symbols.iter().all(|&bits| bits <= 15))?,
-            ac: codes(1, ac)?,
+            dc: self.codes(0, dc)?,
+            ac: self.codes(1, ac)?,
         })
     }
 
@@ -154,6 +183,6 @@ fn has_usual_sampling(components: &[Component]) -> bool {
 }
 
 /// The high four bits and the low four.
-fn nibbles(byte: u8) -> (usize, usize) {
+pub(super) fn nibbles(byte: u8) -> (usize, usize) {
     (usize::from(byte >> 4), usize::from(byte & 15))
 }

@@ -24,6 +24,18 @@ impl HuffmanCodes {
         symbols[..used.len()].copy_from_slice(used);
         (words_taken < 1 << LENGTHS).then_some(Self { counts, symbols })
     }
+
+    /// Each code with its length and its symbol, the shortest first.
+    pub fn each(&self) -> impl Iterator<Item = (u16, u8, u8)> {
+        let lengths =
+            (1..).zip(self.counts).flat_map(|(length, count)| std::iter::repeat_n(length, count.into()));
+        lengths.zip(self.symbols).scan(0u32, |words_taken, (length, symbol): (u8, u8)| {
+            let spare_bits = LENGTHS as u8 - length;
+            let code = (*words_taken >> spare_bits) as u16;
+            *words_taken += 1 << spare_bits;
+            Some((code, length, symbol))
+        })
+    }
 }
 
 /// The bytes of counts and symbols in the table that `bytes` starts with.

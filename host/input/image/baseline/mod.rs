@@ -5,13 +5,15 @@
 
 mod header;
 mod huffman;
+mod progressive;
 #[cfg(test)]
 mod tests;
 
 use image::metadata::Orientation;
 
-use self::header::Header;
+use self::header::{Definitions, Header};
 pub use self::huffman::HuffmanCodes;
+pub use self::progressive::ProgressiveJpeg;
 use super::{MAX_PIXELS, jpeg, shown_size};
 
 /// Keeps a bit's position in the data within an `i32`.
@@ -63,23 +65,43 @@ impl BaselineJpeg {
     ///
     /// The data may still hold bad codes, or too few blocks. Only decoding can tell.
     pub fn parse(file: &[u8]) -> Option<Self> {
-        let (Header { width, height, components, restart_interval }, scan) = Header::read(file)?;
+        let (defined, scan, rest) = Definitions::read(file)?;
+        let jpeg = Self::without_data(defined.for_baseline(scan)?, file)?;
+        let (data, segment_ends, rest) = read_scan(rest)?;
+        let (across, down) = jpeg.mcus();
+        let has_every_segment = segment_ends.len() == (across * down).div_ceil(jpeg.segment_mcus) as usize;
+        // Otherwise a few bytes could claim gigabytes of the GPU's memory.
+        let could_fill_its_blocks = 8 * data.len() >= LEAST_BITS_A_BLOCK * jpeg.blocks();
+        (ends_image(rest) && has_every_segment && could_fill_its_blocks).then_some(Self {
+            data,
+            segment_ends,
+            ..jpeg
+        })
+    }
+
+    fn without_data(
+        Header { width, height, components, restart_interval }: Header,
+        file: &[u8],
+    ) -> Option<Self> {
         if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
             return None;
         }
-        let (data, segment_ends) = read_scan(scan)?;
-        let orientation = jpeg::orientation(file);
+        let (orientation, data, segment_ends) = (jpeg::orientation(file), Vec::new(), Vec::new());
         let mut jpeg = Self { width, height, orientation, components, segment_mcus: 0, data, segment_ends };
-
-        let (across, down) = jpeg.mcus();
-        let mcus = across * down;
+        let mcus = jpeg.mcus().0 * jpeg.mcus().1;
         jpeg.segment_mcus = if restart_interval == 0 { mcus } else { restart_interval.min(mcus) };
-        let has_every_segment = jpeg.segment_ends.len() == mcus.div_ceil(jpeg.segment_mcus) as usize;
+        Some(jpeg)
+    }
 
-        // Otherwise a few bytes could claim gigabytes of the GPU's memory.
-        let blocks = (mcus * blocks_in_mcu(&jpeg.components)) as usize;
-        let could_fill_its_blocks = 8 * jpeg.data.len() >= LEAST_BITS_A_BLOCK * blocks;
-        (has_every_segment && could_fill_its_blocks).then_some(jpeg)
+    /// The blocks of all components, padded to whole MCUs.
+    pub fn blocks(&self) -> usize {
+        (self.mcus().0 * self.mcus().1 * blocks_in_mcu(&self.components)) as usize
+    }
+
+    /// The component of each block of an MCU.
+    pub fn mcu_components(&self) -> impl DoubleEndedIterator<Item = usize> {
+        let blocks = |index: usize| blocks_in_mcu(&self.components[index..=index]) as usize;
+        (0..self.components.len()).flat_map(move |index| std::iter::repeat_n(index, blocks(index)))
     }
 
     /// Width and height as shown.
@@ -98,19 +120,19 @@ fn blocks_in_mcu(components: &[Component]) -> u32 {
     components.iter().map(|component| component.blocks.0 * component.blocks.1).sum()
 }
 
-/// The coded bytes up to the end of the image, and where each segment ends in them.
+/// A scan's coded bytes, where each segment ends in them, and the file from the marker that ends the scan.
 ///
 /// In a scan, FF 00 stands for the byte FF. FF before anything else is a marker, or padding before one.
-fn read_scan(mut scan: &[u8]) -> Option<(Vec<u8>, Vec<u32>)> {
+fn read_scan(mut scan: &[u8]) -> Option<(Vec<u8>, Vec<u32>, &[u8])> {
     if scan.len() >= MAX_DATA_BYTES {
         return None;
     }
     let mut data = Vec::with_capacity(scan.len());
     let mut ends: Vec<u32> = Vec::new();
     loop {
-        let (plain, rest) = scan.split_at(memchr::memchr(0xff, scan).unwrap_or(scan.len()));
+        let (plain, from_marker) = scan.split_at(memchr::memchr(0xff, scan).unwrap_or(scan.len()));
         data.extend_from_slice(plain);
-        let (code, rest) = split_marker(rest).unwrap_or((END_OF_IMAGE, &[]));
+        let (code, rest) = split_marker(from_marker).unwrap_or((END_OF_IMAGE, &[]));
         scan = rest;
         if code == 0 {
             data.push(0xff);
@@ -122,14 +144,19 @@ fn read_scan(mut scan: &[u8]) -> Option<(Vec<u8>, Vec<u32>)> {
         let next_restart = FIRST_RESTART + (ends.len() % 8) as u8;
         match code {
             _ if code == next_restart && !is_empty => ends.push(end),
-            END_OF_IMAGE => {
+            0xd0..=0xd7 => return None,
+            _ => {
                 // Some cameras write a restart marker after the last segment too.
                 ends.extend((!is_empty).then_some(end));
-                return Some((data, ends));
+                return Some((data, ends, from_marker));
             }
-            _ => return None,
         }
     }
+}
+
+/// Whether no scan comes after the one that `rest` follows.
+fn ends_image(rest: &[u8]) -> bool {
+    split_marker(rest).is_none_or(|(marker, _)| marker == END_OF_IMAGE)
 }
 
 /// The first byte that is not FF, and all that follows it.
