@@ -63,7 +63,9 @@ fn embed_prints_json() {
     fs::write(&file, format!("{TEXT}\n")).unwrap();
     let options = ["--kernels", "basic", "--batch-size", "1", "--sync"];
     let lines =
-        json(&out(&[&["embed", PHOTO, "--text", TEXT, "--texts", text(file.path())], &options[..]].concat()));
+        json(&out(
+            &[&["embed", PHOTO, "--text", TEXT, "--texts", text(file.path())][..], &options[..]].concat()
+        ));
     let [image, words] = expected();
     let right = [("image", PHOTO, &image), ("text", TEXT, &words), ("text", TEXT, &words)];
     assert_eq!(lines.len(), right.len());
@@ -129,7 +131,7 @@ fn index_and_search() {
     let root = collection();
     let [photos, index, page] = ["photos", "index", "page.html"].map(|name| root.path().join(name));
     let update = ["index", text(&photos), "--index", text(&index)];
-    let search = |arguments: &[&str]| out(&[&["search", "--index", text(&index)], arguments].concat());
+    let search = |arguments: &[&str]| out(&[&["search", "--index", text(&index)][..], arguments].concat());
     assert_eq!(summary(&update, 0), "2 done, 0 skipped, 0 failed");
 
     let hits = json(&search(&["--like", PHOTO, "--top", "1", "--json"]));
@@ -149,7 +151,7 @@ fn index_and_search() {
     assert_eq!(search(&[TEXT]).lines().count(), 1);
     fs::remove_dir_all(&photos).unwrap();
     run(&update, 1);
-    run(&[&update[..], &["--forget-missing"]].concat(), 0);
+    run(&[&update[..], &["--forget-missing"][..]].concat(), 0);
     assert_eq!(run(&["search", TEXT, "--index", text(&index)], 1)[0], "");
 }
 

@@ -82,7 +82,7 @@ fn rows<T: Float>(gpu: &Gpu) -> Result<()> {
     expect(gpu.layer_norm(x, gamma, beta, 0.0f32, out), out, &[-1.0, 4.0]);
     let (variances, means) = (&mut gpu.zeros::<f32>(&[1])?, &mut gpu.zeros::<f32>(&[1])?);
     expect(
-        gpu.layer_norm_with_statistics(x, (gamma, beta, 0.0), out, variances, Some(means)),
+        gpu.layer_norm_with_statistics(x, (gamma, beta, 0.0), out, variances, Some(&mut *means)),
         variances,
         &[0.25],
     );
@@ -124,7 +124,7 @@ fn images<T: Float>(gpu: &Gpu) -> Result<()> {
     expect(gpu.project_patches(x, x, one), one, &[30.0]);
     expect(gpu.global_average_pool(x, Layout::ChannelsLast, one), one, &[2.5]);
     let padded = Pooling::max([2, 2]).stride([2, 2]).padding([0, 1]);
-    for (pooling, expected) in [(padded, &[3.0, 4.0][..]), (Pooling::average([2, 2]), &[2.5])] {
+    for (pooling, expected) in [(padded, &[3.0, 4.0][..]), (Pooling::average([2, 2]), &[2.5][..])] {
         let shape: Vec<usize> = pooling.output_shape(x.shape(), Layout::ChannelsLast)?;
         let out = &mut gpu.zeros(&shape)?;
         expect(gpu.pool(x, Layout::ChannelsLast, pooling, out), out, expected);

@@ -132,7 +132,8 @@ fn a_view_that_was_read_from_memory_is_followed_too() {
 
 #[test]
 fn atomics_of_all_blocks_arrive() {
-    let out = launch(grid(64, 64), |p| p.out.cast().atomic_or(thread_index() % 2, 1 << (block_index() / 2)));
+    let out =
+        launch(grid(64, 64), |p| p.out.cast::<u32>().atomic_or(thread_index() % 2, 1 << (block_index() / 2)));
     assert_eq!(out.unwrap()[..3].iter().map(|word| word.to_bits()).collect::<Vec<_>>(), [!0, !0, 0]);
 }
 
