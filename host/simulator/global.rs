@@ -4,7 +4,7 @@
 //! block runs, its threads' accesses are held against each other by their [`History`]. When it ends,
 //! the bytes that it used are held against those of the launch's other blocks, which nothing orders.
 
-use super::history::{Clock, History, describe, rivals};
+use super::history::{Clock, History, describe};
 use foldhash::fast::FixedState;
 use gpu::arch::simulated::{Access, Site, fault};
 use std::collections::HashMap;
@@ -136,15 +136,22 @@ impl GlobalAccesses {
     pub fn end_block(&self, launch: &mut Footprints) -> Result<(), (u32, String)> {
         for (index, line) in self.lines.iter().enumerate() {
             let others = launch.0.entry(line.number).or_default();
-            for access in [Access::Read, Access::Write, Access::Atomic] {
-                for &earlier in rivals(access) {
-                    let contested = line.footprint[access as usize] & others[earlier as usize];
-                    if contested != 0 {
-                        return Err(self.blame(index, contested.trailing_zeros(), access, earlier));
-                    }
+            let ([read, written, atomic], mine) = (*others, line.footprint);
+            for (access, earlier, theirs) in [
+                (Access::Read, Access::Write, written),
+                (Access::Read, Access::Atomic, atomic),
+                (Access::Write, Access::Read, read),
+                (Access::Write, Access::Write, written),
+                (Access::Write, Access::Atomic, atomic),
+                (Access::Atomic, Access::Read, read),
+                (Access::Atomic, Access::Write, written),
+            ] {
+                let contested = mine[access as usize] & theirs;
+                if contested != 0 {
+                    return Err(self.blame(index, contested.trailing_zeros(), access, earlier));
                 }
             }
-            *others = [0, 1, 2].map(|kind| others[kind] | line.footprint[kind]);
+            *others = [read | mine[0], written | mine[1], atomic | mine[2]];
         }
         Ok(())
     }

@@ -57,10 +57,15 @@ impl History {
     #[inline(always)]
     pub fn note(&mut self, clock: Clock, thread: u32, access: Access) -> Result<(), Access> {
         let mine = clock.warp_barrier + thread % WARP;
-        for &other in rivals(access) {
-            if clock.races(self.0[other as usize], mine) {
-                return Err(other);
-            }
+        // Written out, as a loop here slows the whole simulator down in a debug build.
+        if clock.races(self.0[Access::Write as usize], mine) {
+            return Err(Access::Write);
+        }
+        if access != Access::Read && clock.races(self.0[Access::Read as usize], mine) {
+            return Err(Access::Read);
+        }
+        if access != Access::Atomic && clock.races(self.0[Access::Atomic as usize], mine) {
+            return Err(Access::Atomic);
         }
         // Another warp's stamp stays, as it races with everything until the next barrier.
         let stamp = &mut self.0[access as usize];
@@ -70,16 +75,6 @@ impl History {
             *stamp = clock.warp_barrier + SEVERAL_LANES;
         }
         Ok(())
-    }
-}
-
-/// The kinds of access that race with `access`, if nothing orders the two.
-#[inline(always)]
-pub fn rivals(access: Access) -> &'static [Access] {
-    match access {
-        Access::Read => &[Access::Write, Access::Atomic],
-        Access::Write => &[Access::Write, Access::Read, Access::Atomic],
-        Access::Atomic => &[Access::Write, Access::Read],
     }
 }
 
