@@ -88,7 +88,8 @@ impl Run {
         if first + Self::LEN <= end {
             return to.store(first, self);
         }
-        unroll!(for i in 0..Self::LEN {
+        // The last element is past the end. A store for it here makes libnvvm split the 128-bit one above.
+        unroll!(for i in 0..Self::LEN - 1 {
             if first + i < end {
                 to.set(first + i, self.0[i]);
             }
