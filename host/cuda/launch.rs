@@ -162,9 +162,14 @@ impl Gpu {
         if let Some(stream) = self.stream.as_ref().filter(|_| self.sync) {
             stream.synchronize(&format!("kernel {}{}", kernel.name, kernel.suffix))?;
         }
+        self.end_sample(kernel.name, grid.work)
+    }
+
+    /// If this thread is profiling, gives `name` to all that it has queued since the last sample.
+    pub(super) fn end_sample(&self, name: &'static str, work: Work) -> Result<()> {
         MODE.with_borrow_mut(|mode| {
             if let Mode::Profile(launches) = mode {
-                launches.push((kernel.name, grid.work, self.mark()?));
+                launches.push((name, work, self.mark()?));
             }
             Ok(())
         })

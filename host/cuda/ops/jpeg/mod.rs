@@ -9,7 +9,7 @@ use rayon::prelude::*;
 pub(in crate::cuda) use self::decodes::{DecodeLaunches, Decodes};
 use crate::cuda::arena::Arena;
 use crate::cuda::transfer::Downloads;
-use crate::cuda::{Gpu, Tensor};
+use crate::cuda::{Gpu, Tensor, Work};
 use crate::input::image::{self, BaselineJpeg, ProgressiveJpeg};
 use crate::{Error, Result};
 
@@ -84,8 +84,12 @@ impl Gpu {
                     }
                     decodes.upload(wave)
                 },
-                // SAFETY: each output has its file's size, and outlives the wait below.
-                |launches| unsafe { launches.launch(self, &downloads) },
+                |launches| {
+                    // A profile would otherwise count the upload as the first kernel's time.
+                    self.end_sample("upload", Work::default())?;
+                    // SAFETY: each output has its file's size, and outlives the wait below.
+                    unsafe { launches.launch(self, &downloads) }
+                },
             )?;
             odd[range].copy_from_slice(&flags()?);
             Ok(())
