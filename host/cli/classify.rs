@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ferroclip::Model;
 use ferroclip::unstable::dot;
-use ferroclip::unstable::source::{Inputs, Shard};
+use ferroclip::unstable::source::Shard;
 use serde::Serialize;
 
 use crate::images;
@@ -29,6 +29,8 @@ pub struct Args {
     /// Print one line of JSON for each image
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    selection: images::Selection,
 }
 
 const EXAMPLES: &str = "\
@@ -56,7 +58,7 @@ fn template(text: &str) -> Result<String, &'static str> {
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let labels = texts(args.label, args.labels.as_deref())?;
     let prompts: Vec<String> = labels.iter().map(|label| args.template.replace("{}", label)).collect();
-    let inputs = Inputs::new(&args.images, Shard::default())?;
+    let inputs = args.selection.inputs(&args.images, Shard::default())?;
 
     let engine = shared.load()?;
     let prompts = Model::from(engine.clone()).embed_texts(&prompts)?;

@@ -45,6 +45,7 @@ pub fn embed(writer: Writer, engine: &Engine, inputs: &Inputs, tally: Tally) -> 
         let _until_the_job_ends = running;
         collect(writer, engine, inputs, tally, |error| bar.suspend(|| output::error(error)))
     })?;
+    images::note_left_out(inputs);
     Ok(tally)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferroclip::unstable::source::{Inputs, Shard};
+use ferroclip::unstable::source::Shard;
 use ferroclip::{Engine, Input};
 use serde::Serialize;
 
@@ -28,6 +28,8 @@ pub struct Args {
     /// Take only share I of N of the images, counted from 0
     #[arg(long, value_name = "I/N", default_value_t, conflicts_with_all = ["text", "texts"])]
     shard: Shard,
+    #[command(flatten)]
+    selection: images::Selection,
 }
 
 const EXAMPLES: &str = "\
@@ -46,7 +48,7 @@ enum Line<'a> {
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let texts = texts(args.text, args.texts.as_deref())?;
-    let inputs = Inputs::new(&args.paths, args.shard)?;
+    let inputs = args.selection.inputs(&args.paths, args.shard)?;
     if let Some(out) = &args.out {
         return collect::run(&inputs, out, shared);
     }

@@ -5,10 +5,27 @@ use std::path::PathBuf;
 use std::thread;
 
 use ferroclip::unstable::samples::{self, Image, Item};
-use ferroclip::unstable::source::{Inputs, Sample, Shard};
+use ferroclip::unstable::source::{Exclusions, Inputs, Sample, Shard};
 use ferroclip::{Embedding, Engine, Error};
 
 use crate::output::{self, Failure, Outcome};
+
+/// What every command that searches folders takes.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Leave out files and folders whose name or path ends like this, such as '*.gif' or 'raw/2019'; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Read trash and thumbnail folders too
+    #[arg(long)]
+    all: bool,
+}
+
+impl Selection {
+    pub fn inputs(&self, paths: &[PathBuf], shard: Shard) -> Outcome<Inputs> {
+        Ok(Inputs::new(paths, shard)?.with_exclusions(Exclusions::new(&self.exclude, self.all)?))
+    }
+}
 
 /// Hands `print` each image's name and embedding, in order. A bad image is reported, the others are
 /// still done, and the outcome is [`Failure::Reported`].
@@ -48,15 +65,19 @@ pub fn for_each(
         }
     });
     bar.finish_and_clear();
-    match (outcome?, bar.position()) {
-        _ if failed => Err(Failure::Reported),
-        (_, found) => expect_some(inputs, found),
-    }
+    outcome?;
+    note_left_out(inputs);
+    if failed { Err(Failure::Reported) } else { expect_some(inputs, bar.position()) }
+}
+
+/// Says how many files were neither embedded nor bad, and why. It belongs before a closing count.
+pub fn note_left_out(inputs: &Inputs) {
+    inputs.left_out().into_iter().for_each(output::note);
 }
 
 /// Fails if nothing was `found`, unless in one share of the input, which may well be empty.
 pub fn expect_some(inputs: &Inputs, found: u64) -> Outcome {
-    if found == 0 && inputs.shard() == Shard::default() {
+    if found == 0 && inputs.shard().is_whole() {
         return Err(Error::Invalid("no images were found".into()).into());
     }
     Ok(())

@@ -96,7 +96,9 @@ impl Survey {
         let _ = folder.walk(&mut |entry| {
             match entry {
                 Entry::Image(image) => survey.add_file(image.stamp(), image.origin.file),
-                Entry::Tar(tar) => survey.add_file(tar.file.metadata().map(|file| stamp(&file)), tar.file),
+                Entry::Archive(tar) => {
+                    survey.add_file(tar.file.metadata().map(|file| stamp(&file)), tar.file)
+                }
                 Entry::Failed(failure) => _ = survey.unknown.0.insert(failure.origin.file),
                 Entry::Folder(folder) if is_mount(&folder.file) => _ = survey.mounts.insert(folder.file),
                 Entry::Folder(folder) if known_mounts.contains(&folder.file) => {
@@ -104,7 +106,8 @@ impl Survey {
                     survey.unmounted.push(folder.failure(cause));
                     survey.unknown.0.insert(folder.file);
                 }
-                Entry::Folder(_) => {}
+                Entry::Excluded(origin) => _ = survey.unknown.0.insert(origin.file),
+                Entry::Folder(_) | Entry::Unread(_) => {}
             }
             ControlFlow::Continue(())
         });

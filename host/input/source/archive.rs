@@ -71,15 +71,31 @@ pub(super) fn count_images(tar: &Origin) -> u64 {
     count
 }
 
-/// The bytes of one image in a tar.
-pub(crate) fn read_member(tar: &Path, member: &Path) -> io::Result<Vec<u8>> {
-    let mut found = Err(format!("holds no {}", member.display()));
-    let _ = scan(tar, &mut |name| Ok(name == member.as_os_str().as_bytes()), &mut |mut group| {
-        let Some((_, bytes)) = group.images.pop() else { return Continue(()) };
-        found = bytes;
-        Break(())
-    })?;
-    found.map_err(io::Error::other)
+/// Hands `each` the bytes of each of `members` of an archive, or why there are none, with its index
+/// in `members`. They come in the archive's order, from one pass over it.
+pub(crate) fn read_members(archive: &Path, members: &[&Path], mut each: impl FnMut(usize, Contents)) {
+    let mut sought = HashMap::<&[u8], Vec<usize>>::new();
+    for (index, member) in members.iter().enumerate() {
+        sought.entry(member.as_os_str().as_bytes()).or_default().push(index);
+    }
+    let names: HashSet<&[u8]> = sought.keys().copied().collect();
+    let outcome = scan(archive, &mut |name| Ok(names.contains(name)), &mut |group| {
+        for (name, bytes) in group.images {
+            sought.remove(&name[..]).into_iter().flatten().for_each(|index| each(index, bytes.clone()));
+        }
+        if sought.is_empty() { Break(()) } else { Continue(()) }
+    });
+    for index in sought.into_values().flatten() {
+        let missing = |_: &_| format!("holds no {}", members[index].display());
+        each(index, Err(outcome.as_ref().map_or_else(ToString::to_string, missing)));
+    }
+}
+
+/// The bytes of one image in an archive.
+pub(crate) fn read_member(archive: &Path, member: &Path) -> Contents {
+    let mut found = Ok(Vec::new());
+    read_members(archive, &[member], |_, bytes| found = bytes);
+    found
 }
 
 /// The sidecars that are not next to their image, by stem. webdataset's own tars have none, but

@@ -9,13 +9,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::name::{self, Role};
-use super::{Failure, MAX_SIDECAR_BYTES, Origin, Sample, Shard, read_limited, stamp};
+use super::{Exclusions, Failure, Inputs, MAX_SIDECAR_BYTES, Origin, Sample, Shard, read_limited, stamp};
 
 /// What a walk comes across.
 pub(crate) enum Entry {
     Image(Loose),
-    Tar(Origin),
+    /// A tar or a parquet file.
+    Archive(Origin),
     Folder(Origin),
+    /// A file, or a folder with all that is below it, that is there but was not looked at.
+    Excluded(Origin),
+    /// A file of a kind that we do not read.
+    Unread(Origin),
     Failed(Failure),
 }
 
@@ -70,14 +75,15 @@ impl Trees {
 /// A walk over any number of paths that meets no file twice.
 pub(super) struct Walk<'a> {
     shard: Shard,
+    exclusions: &'a Exclusions,
     visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>,
     /// The real paths of what was named or linked to. Nothing else can be reached in two ways.
     entered: Trees,
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(shard: Shard, visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>) -> Self {
-        Self { shard, visit, entered: Trees::default() }
+    pub(super) fn new(inputs: &'a Inputs, visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>) -> Self {
+        Self { shard: inputs.shard, exclusions: &inputs.exclusions, visit, entered: Trees::default() }
     }
 
     /// Visits a path that the user named.
@@ -94,8 +100,8 @@ impl<'a> Walk<'a> {
             return Continue(());
         }
         let is_tar = Role::of(bytes) == Role::Tar || name::is_gzipped_tar(bytes);
-        if is_tar && self.shard.owns_tar(name) {
-            return (self.visit)(Entry::Tar(origin));
+        if is_tar && self.shard.owns_archive(name) {
+            return (self.visit)(Entry::Archive(origin));
         }
         // What is missing and has no image's name may be a mistyped folder, which every shard would miss.
         let concerns_us = self.shard.owns_file(name) || (Role::of(bytes) != Role::Image && !path.exists());
@@ -131,10 +137,18 @@ impl<'a> Walk<'a> {
                     Kind::File => content_role(name.as_bytes(), || folder.file.join(name)),
                     _ => Some(Role::of(name.as_bytes())),
                 };
-                let Some(role) = role else { continue };
                 let (origin, real, relative) = (folder.join(name), real.join(name), relative.join(name));
+                let is_folder = matches!(entry.kind, Kind::Folder | Kind::LinkedFolder);
+                let excluded = self.exclusions.cover(&origin, is_folder);
+                let Some(role) = role.filter(|_| !excluded) else {
+                    let is_sidecar = matches!(Role::of(name.as_bytes()), Role::Caption | Role::Json);
+                    if self.shard.owns_file(&relative) && (excluded || !is_sidecar) {
+                        (self.visit)(if excluded { Entry::Excluded(origin) } else { Entry::Unread(origin) })?;
+                    }
+                    continue;
+                };
                 let owned = if role == Role::Tar {
-                    self.shard.owns_tar(&relative)
+                    self.shard.owns_archive(&relative)
                 } else {
                     self.shard.owns_file(&relative)
                 };
@@ -143,7 +157,7 @@ impl<'a> Walk<'a> {
                     (Kind::Folder, _) => self.folder(&origin, &real, &relative)?,
                     (Kind::LinkedFolder, _) => self.linked_folder(&origin, &real, &relative)?,
                     _ if !owned => {}
-                    (Kind::File, Role::Tar) => (self.visit)(Entry::Tar(origin))?,
+                    (Kind::File, Role::Tar) => (self.visit)(Entry::Archive(origin))?,
                     (Kind::File, _) => {
                         let (caption, json) = (sidecar(Role::Caption), sidecar(Role::Json));
                         (self.visit)(Entry::Image(Loose { origin, caption, json }))?;

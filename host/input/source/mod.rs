@@ -4,7 +4,9 @@
 //! decoding and a large collection costs no more memory than a small one.
 
 mod archive;
+mod exclude;
 mod folder;
+mod left_out;
 mod name;
 mod pattern;
 mod shard;
@@ -14,14 +16,18 @@ use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rayon::prelude::*;
 
-pub(crate) use archive::read_member;
+#[allow(unused_imports)]
+pub(crate) use archive::{read_member, read_members};
+pub use exclude::Exclusions;
 pub(crate) use folder::{Entry, Trees, absolute};
 use folder::{Loose, Walk};
-pub use shard::Shard;
+use left_out::LeftOut;
+pub use shard::{Shard, ShareRule};
 
 use crate::{Error, Result};
 
@@ -103,13 +109,39 @@ type Found = Result<Sample, Failure>;
 pub struct Inputs {
     paths: Vec<PathBuf>,
     shard: Shard,
+    exclusions: Exclusions,
+    left_out: Arc<Mutex<LeftOut>>,
 }
 
 impl Inputs {
     /// Expands patterns such as `{00000..00099}.tar`. Nothing is read yet.
     pub fn new(paths: &[PathBuf], shard: Shard) -> Result<Self> {
         let expanded: Result<Vec<_>> = paths.iter().map(|path| pattern::expand(path)).collect();
-        Ok(Self { paths: expanded?.concat(), shard })
+        Ok(Self {
+            paths: expanded?.concat(),
+            shard,
+            exclusions: Exclusions::default(),
+            left_out: Arc::default(),
+        })
+    }
+
+    /// The same inputs, without what `exclusions` cover instead of only trash and thumbnails.
+    pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
+        Self { exclusions, ..self }
+    }
+
+    /// The same share of the same inputs, under the rule of the store that they go to.
+    pub fn with_share_rule(self, rule: ShareRule) -> Self {
+        Self { shard: self.shard.with_rule(rule), ..self }
+    }
+
+    /// A line for each reason that files were passed over, once the images or samples have been read.
+    pub fn left_out(&self) -> Vec<String> {
+        self.count().lines()
+    }
+
+    fn count(&self) -> std::sync::MutexGuard<'_, LeftOut> {
+        self.left_out.lock().expect("counting cannot panic")
     }
 
     /// The images alone, without captions, JSON or stamps. A path given twice comes twice.
@@ -131,14 +163,14 @@ impl Inputs {
         let _ = self.walk(&mut |entry| {
             match entry {
                 Entry::Image(_) => files += 1,
-                Entry::Tar(tar) => {
+                Entry::Archive(tar) => {
                     let bytes = fs::metadata(&tar.file).map_or(0, |tar| tar.len());
                     tar_bytes += bytes;
                     if images_per_byte.is_none() && bytes > 0 {
                         images_per_byte = Some(archive::count_images(&tar) as f64 / bytes as f64);
                     }
                 }
-                Entry::Folder(_) | Entry::Failed(_) => {}
+                _ => {}
             }
             ControlFlow::Continue(())
         });
@@ -147,7 +179,7 @@ impl Inputs {
 
     /// Visits each file and folder once, without opening the tars.
     pub(crate) fn walk(&self, visit: &mut dyn FnMut(Entry) -> ControlFlow<()>) -> ControlFlow<()> {
-        let mut walk = Walk::new(self.shard, visit);
+        let mut walk = Walk::new(self, visit);
         self.paths.iter().try_for_each(|path| walk.path(path))
     }
 
@@ -171,16 +203,24 @@ impl Inputs {
             let mut batch = Batch::new(sender, described);
             let mut visit = |entry| match entry {
                 Entry::Image(image) if wanted(&image.origin) => batch.push(Pending::Loose(image)),
-                Entry::Tar(tar) => {
+                Entry::Archive(tar) => {
                     archive::read(&tar, described, &wanted, &mut |found| batch.push(Pending::Read(found)))
                 }
                 Entry::Failed(failure) => batch.push(Pending::Read(Err(failure))),
+                Entry::Excluded(origin) => {
+                    inputs.count().exclude(left_out::files_in(&origin.file));
+                    ControlFlow::Continue(())
+                }
+                Entry::Unread(origin) => {
+                    inputs.count().pass_over(origin.file.as_os_str().as_encoded_bytes());
+                    ControlFlow::Continue(())
+                }
                 Entry::Image(_) | Entry::Folder(_) => ControlFlow::Continue(()),
             };
             if described {
                 inputs.walk(&mut visit)?;
             } else {
-                inputs.paths.iter().try_for_each(|path| Walk::new(inputs.shard, &mut visit).path(path))?;
+                inputs.paths.iter().try_for_each(|path| Walk::new(&inputs, &mut visit).path(path))?;
             }
             batch.send()
         }));

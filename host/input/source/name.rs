@@ -57,6 +57,11 @@ pub(super) fn key(path: &[u8]) -> &[u8] {
     path[start..].iter().position(|&byte| byte == b'.').map_or(path, |dot| &path[..start + dot])
 }
 
+/// The path up to and with its last slash, and the file's name.
+pub(super) fn split_folder(path: &[u8]) -> (&[u8], &[u8]) {
+    path.split_at(file_name_start(path))
+}
+
 fn file_name_start(path: &[u8]) -> usize {
     path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)
 }

@@ -13,6 +13,11 @@ pub(super) fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
     if pattern.symlink_metadata().is_ok() {
         return Ok(vec![pattern.into()]);
     }
+    expand_braces(pattern)
+}
+
+/// [`expand`], whatever files there are.
+pub(super) fn expand_braces(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = vec![Vec::new()];
     for piece in pattern.as_os_str().as_bytes().split_inclusive(|&byte| byte == b'}') {
         let endings = piece_endings(piece);
