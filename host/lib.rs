@@ -30,6 +30,7 @@ mod memory;
 mod model;
 mod panics;
 mod path;
+mod python_json;
 mod reference;
 mod resize;
 mod server;

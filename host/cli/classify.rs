@@ -1,5 +1,6 @@
 //! `ferroclip classify`: ranks labels for each image.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use ferroclip::Model;
@@ -12,9 +13,9 @@ use crate::options::{Shared, texts};
 use crate::output::{self, Outcome};
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("caption_column", |arg| arg.hide(true)))]
 pub struct Args {
-    /// Images, or folders to search for images
+    /// Images, folders to search, webdataset tars or parquet data sets
     #[arg(value_name = "IMAGE", required = true)]
     images: Vec<PathBuf>,
     /// A label; may be repeated
@@ -23,9 +24,12 @@ pub struct Args {
     /// A file of labels, one a line
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// The text to compare with, where {} stands for the label
+    /// The text to compare with, where {} stands for the label; several are averaged
     #[arg(long, default_value = "a photo of {}", value_parser = template)]
-    template: String,
+    template: Vec<String>,
+    /// Show only the best N labels
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
     /// Print one line of JSON for each image
     #[arg(long)]
     json: bool,
@@ -36,7 +40,8 @@ pub struct Args {
 const EXAMPLES: &str = "\
 Examples:
   ferroclip classify cat.jpg --label 'a cat' --label 'a dog'
-  ferroclip classify photos/ --labels birds.txt --template 'a photo of a {}, a kind of bird' --json";
+  ferroclip classify photos/ --labels birds.txt --template 'a photo of a {}, a kind of bird' --json
+  ferroclip classify photos/ --labels things.txt --template 'a photo of {}' --template 'a sketch of {}' --top 3";
 
 #[derive(Serialize)]
 struct Ranking<'a> {
@@ -57,21 +62,32 @@ fn template(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let labels = texts(args.label, args.labels.as_deref())?;
-    let prompts: Vec<String> = labels.iter().map(|label| args.template.replace("{}", label)).collect();
+    let fill_in = |label| args.template.iter().map(move |template| template.replace("{}", label));
+    let prompts: Vec<String> = labels.iter().map(String::as_str).flat_map(fill_in).collect();
     let inputs = args.selection.inputs(&args.images, Shard::default())?;
 
     let engine = shared.load()?;
     let prompts = Model::from(engine.clone()).embed_texts(&prompts)?;
+    let prompts: Vec<Vec<f32>> = prompts.chunks(args.template.len()).map(mean_direction).collect();
     images::for_each(&engine, &inputs, |image, embedding| {
         let cosines: Vec<f32> = prompts.iter().map(|prompt| dot(prompt, &embedding)).collect();
         let scores = labels.iter().zip(&cosines).zip(engine.probabilities(&cosines));
         let mut scores: Vec<Score> =
             scores.map(|((label, &cosine), probability)| Score { label, cosine, probability }).collect();
         scores.sort_by(|a, b| b.cosine.total_cmp(&a.cosine));
+        scores.truncate(args.top.map_or(usize::MAX, usize::from));
 
         let ranking = Ranking { image, scores };
         if args.json { output::json(&ranking) } else { print(&ranking) }
     })
+}
+
+/// The unit vector midway between `embeddings`.
+fn mean_direction(embeddings: &[Vec<f32>]) -> Vec<f32> {
+    let sum: Vec<f32> =
+        (0..embeddings[0].len()).map(|i| embeddings.iter().map(|each| each[i]).sum()).collect();
+    let length = dot(&sum, &sum).sqrt().max(f32::MIN_POSITIVE);
+    sum.iter().map(|value| value / length).collect()
 }
 
 fn print(Ranking { image, scores }: &Ranking) -> Outcome {

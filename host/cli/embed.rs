@@ -13,7 +13,7 @@ use crate::{collect, images};
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Images, folders to search for images, or webdataset tars
+    /// Images, folders to search, webdataset tars or parquet data sets; - is standard input
     #[arg(value_name = "PATH", required_unless_present_any = ["text", "texts"])]
     paths: Vec<PathBuf>,
     /// A text to embed; may be repeated
@@ -37,6 +37,7 @@ Examples:
   ferroclip embed cat.jpg --text 'a photo of a cat'
   ferroclip embed photos/ > photos.jsonl
   ferroclip embed --texts captions.txt
+  ferroclip embed dataset/ --exclude 'test-*' --caption-column alt --out embeddings/
   ferroclip embed 'shards/{00000..00099}.tar' --out embeddings/ --shard 0/8";
 
 #[derive(Serialize)]

@@ -19,11 +19,15 @@ pub struct Selection {
     /// Read trash and thumbnail folders too
     #[arg(long)]
     all: bool,
+    /// The column of parquet files and metadata that holds captions [default: caption, text or txt]
+    #[arg(long, value_name = "NAME")]
+    caption_column: Option<String>,
 }
 
 impl Selection {
     pub fn inputs(&self, paths: &[PathBuf], shard: Shard) -> Outcome<Inputs> {
-        Ok(Inputs::new(paths, shard)?.with_exclusions(Exclusions::new(&self.exclude, self.all)?))
+        let inputs = Inputs::new(paths, shard)?.with_caption_column(self.caption_column.clone());
+        Ok(inputs.with_exclusions(Exclusions::new(&self.exclude, self.all)?))
     }
 }
 

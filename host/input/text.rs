@@ -16,17 +16,21 @@ pub fn lines(path: impl AsRef<Path>) -> Result<Vec<String>> {
 
 /// [`lines`] for a file in memory, which an error calls `name`.
 fn decode_lines(bytes: &[u8], name: impl AsRef<Path>) -> Result<Vec<String>> {
-    // Joining files leaves byte order marks, fixed-width exports leave zeros, and DOS leaves Ctrl-Z.
-    let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}');
-    let split = |text: String| {
-        let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank));
-        lines
-            .filter(|line| !line.is_empty())
-            .map(|line| (!line.contains('\0')).then(|| line.into()))
-            .collect()
-    };
-    let not_text = || Error::file(name.as_ref(), "not text in UTF-8, UTF-16 or Windows-1252");
-    decode(bytes).and_then(split).ok_or_else(not_text)
+    let text = decode_text(bytes).map_err(|cause| Error::file(name.as_ref(), cause))?;
+    let lines = text.split(['\n', '\r']).map(|line| line.trim_matches(is_blank));
+    Ok(lines.filter(|line| !line.is_empty()).map(String::from).collect())
+}
+
+/// A whole file in memory as it is written, blanks and all.
+pub(crate) fn decode_text(bytes: &[u8]) -> Result<String, &'static str> {
+    let is_text =
+        |text: &String| !text.split(['\n', '\r']).any(|line| line.trim_matches(is_blank).contains('\0'));
+    decode(bytes).filter(is_text).ok_or("not text in UTF-8, UTF-16 or Windows-1252")
+}
+
+/// Joining files leaves byte order marks, fixed-width exports leave zeros, and DOS leaves Ctrl-Z.
+pub(crate) fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}')
 }
 
 /// A whole file in memory as one text: its [`lines`], joined by line feeds.

@@ -2,8 +2,10 @@
 //! code of the tests' own, and compared with what the library gives for each image alone.
 
 mod crashes;
+mod data_sets;
 mod harness;
 mod index;
 mod layout;
 mod search;
 mod sources;
+mod tars;

@@ -5,9 +5,27 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
+/// What a run says that it left out.
+pub fn notes(run: &Run) -> Vec<&str> {
+    let counts = run.stderr.lines().filter(|line| line.starts_with(|first: char| first.is_ascii_digit()));
+    counts.filter(|line| !line.contains(" done, ")).collect()
+}
+
+/// Some `columns` of each row of the store `out`.
+pub fn cells(sandbox: &Sandbox, columns: &str) -> Value {
+    let of_row = |row: &Row| Value::from_iter(columns.split(' ').map(|name| row.cells[name].clone()));
+    sandbox.rows("out").iter().map(of_row).collect()
+}
 
 #[test]
 fn a_folder_may_have_any_names_and_links() {
@@ -139,9 +157,7 @@ fn tars_may_be_patterned_gzipped_or_packed_in_any_order() {
     let mut shuffled = samples(10..30);
     fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
     sandbox.write("10.tar", tar(&shuffled));
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(&tar(&samples(30..40))).unwrap();
-    sandbox.write("11.tar.gz", gzip.finish().unwrap());
+    sandbox.write("11.tar.gz", gzip(&tar(&samples(30..40))));
     sandbox.run("embed {09..10}.tar 11.tar.gz --out out").counts(40, 0, 0);
     sandbox.assert_holds("out", 0..40);
     assert_eq!(sandbox.image_paths("out")[0], "09.tar/00000.png");
@@ -217,4 +233,85 @@ fn an_empty_folder_is_an_error_but_an_empty_share_is_not() {
     sandbox.run("embed in --out b --shard 1/2").counts(0, 0, 0);
     sandbox.run("index in --index c").refused("no images");
     (0..2).for_each(|shard| sandbox.run(&format!("embed typo --out b --shard {shard}/2")).counts(0, 0, 1));
+}
+
+#[test]
+fn trash_and_thumbnails_are_counted_and_read_only_on_request() {
+    let sandbox = Sandbox::new();
+    let junk = "$Recycle.Bin/S-1/a.png .Trashes/501/a.png .Trashes/501/b.png .Trash-1000/files/a.png \
+        DCIM/.thumbnails/a.png DCIM/.trashed-1700000000-a.png @eaDir/cat.png/THUMB.png #recycle/a.png \
+        me/.local/share/Trash/files/a.png me/.cache/thumbnails/large/a.png @Recycle/a.png .@__thumb/a.png";
+    for name in junk.split(' ').chain(["cat.png", "Trash/on the beach.png", "thumbnails/mine.png"]) {
+        sandbox.write(format!("in/{name}"), image(0));
+    }
+    let run = sandbox.run("embed in --out out");
+    run.counts(3, 0, 0);
+    assert!(matches!(notes(&run)[..], [note] if note.starts_with("12 excluded")), "{run:?}");
+    sandbox.run("embed in in/.Trashes --out out").counts(2, 3, 0);
+    sandbox.run("embed in --all --out out").counts(10, 5, 0);
+}
+
+#[test]
+fn a_glob_excludes_by_the_end_of_a_path() {
+    let sandbox = Sandbox::new();
+    let names = ["a.png", "b.gif", "raw/c.png", "raw/old/d.png", "x/raw/e.png"];
+    names.iter().for_each(|name| sandbox.write(format!("in/{name}"), image(0)));
+    let absolute = format!("in --exclude {}", sandbox.path("in/raw").display());
+    for (arguments, kept) in [
+        ("in --exclude *.png", "b"),
+        ("in --exclude raw/", "ab"),
+        ("in --exclude raw/*.png --exclude b.*", "ad"),
+        ("in --exclude ./in/raw/**/*.{gif,png}", "abe"),
+        (&absolute, "abe"),
+        ("in/a.png in/b.gif --exclude *.gif", "a"),
+        (". --exclude .*", "abcde"),
+    ] {
+        let run = sandbox.run(&format!("classify {arguments} --label cat --json"));
+        let counted = notes(&run)
+            .iter()
+            .map(|note| note.split(' ').next().unwrap().parse::<usize>().unwrap())
+            .sum::<usize>();
+        let initial = |line: &Value| line["image"].as_str().unwrap().chars().rev().nth(4).unwrap();
+        assert_eq!(String::from_iter(json_lines(&run.succeeded()).iter().map(initial)), kept, "{arguments}");
+        assert_eq!(counted + kept.len(), if arguments.starts_with("in/") { 2 } else { 5 }, "{arguments}");
+    }
+    sandbox.run("embed in --exclude [a").refused("--exclude [a: ");
+}
+
+#[test]
+fn other_kinds_of_file_are_counted_by_extension_and_a_store_is_no_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples([0]));
+    // The name says which files to decode, and the content how.
+    ["a.heif", "b.MPO", "c.avif", "d.jxl", "e.dng", "f.DNG", "g.mov"]
+        .map(|name| sandbox.write(format!("in/{name}"), image(1)));
+    sandbox.write("in/README", "words");
+    for (store, done, skipped) in [("in/store", 5, 0), ("in/store", 0, 5), ("in", 5, 0)] {
+        let run = sandbox.run(&format!("embed in --out {store}"));
+        run.counts(done, skipped, 0);
+        assert_eq!(notes(&run), ["4 not read: 2 .dng, 1 .mov, 1 with no extension"]);
+    }
+    let run = sandbox.run("embed in/a.heif in/e.dng");
+    assert_eq!((run.code, notes(&run)), (Some(0), vec!["1 not read: 1 .dng"]));
+}
+
+#[test]
+fn classify_averages_its_templates_and_keeps_the_top_labels() {
+    let sandbox = Sandbox::new();
+    sandbox.write("0.png", image(0));
+    let command = "classify 0.png --label cat --label dog --label cow --template a_{} --template {}! --json";
+    let scores =
+        |words: &str| json_lines(&sandbox.run(words).succeeded())[0]["scores"].as_array().unwrap().clone();
+    let (all, mut model) = (scores(command), model());
+    assert_eq!((all.len(), &scores(&format!("{command} --top 2"))[..]), (3, &all[..2]));
+
+    let image = &embed_images(&mut model, &[0])[0];
+    for score in all {
+        let label = score["label"].as_str().unwrap();
+        let texts = model.embed_texts(&[format!("a_{label}"), format!("{label}!")]).unwrap();
+        let sum: Vec<f64> = texts[0].iter().zip(&texts[1]).map(|(a, b)| f64::from(a + b)).collect();
+        let dot: f64 = sum.iter().zip(image).map(|(a, &b)| a * f64::from(b)).sum();
+        let cosine = dot / sum.iter().map(|a| a * a).sum::<f64>().sqrt();
+        assert!((score["cosine"].as_f64().unwrap() - cosine).abs() < 1e-5, "{score}, not {cosine}");
+    }
 }

@@ -1,11 +1,13 @@
 //! What is left out on purpose: the trash and thumbnails that systems keep, and the user's globs.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use glob::{MatchOptions, Pattern};
 
-use super::{Origin, pattern};
+use super::{Origin, name, pattern};
 use crate::{Error, Result};
 
 /// In any letter case. The manual lists them too.
@@ -51,22 +53,44 @@ impl Exclusions {
         Ok(Self { globs: patterns, take_trash })
     }
 
-    /// Whether to leave out something that a folder holds.
-    pub(super) fn cover(&self, origin: &Origin, is_folder: bool) -> bool {
-        self.is_trash(&origin.file, is_folder) || self.cover_named(origin)
+    pub(super) fn none() -> Self {
+        Self { globs: Vec::new(), take_trash: true }
+    }
+
+    /// Whether to leave out what `folder` holds at the path `inside`.
+    pub(super) fn cover(&self, folder: &Origin, inside: &OsStr, is_folder: bool) -> bool {
+        let is_trash = match is_folder {
+            _ if self.take_trash => false,
+            true => {
+                let path = folder.file.join(inside);
+                SYSTEM_GLOBS.iter().any(|glob| matches(glob, &path, false))
+            }
+            false => name::split_folder(inside.as_bytes()).1.starts_with(TRASHED_FILE),
+        };
+        is_trash || (!self.globs.is_empty() && self.cover_named(&folder.join(inside)))
+    }
+
+    /// Says whether to leave out a member of `tar`, as if that were a folder.
+    pub(super) fn of_members(&self, tar: &Origin) -> impl FnMut(&[u8]) -> bool {
+        let mut last_folder = (Vec::new(), false);
+        move |member| {
+            let folder = name::split_folder(member).0;
+            if folder != last_folder.0 {
+                let mut ends = (1..folder.len()).filter(|&end| folder[end] == b'/');
+                last_folder =
+                    (folder.into(), ends.any(|end| self.cover(tar, OsStr::from_bytes(&folder[..end]), true)));
+            }
+            last_folder.1 || self.cover(tar, OsStr::from_bytes(member), false)
+        }
     }
 
     /// Whether to leave out a path of the command line. Whoever names a trash folder wants it read.
     pub(super) fn cover_named(&self, origin: &Origin) -> bool {
-        [&origin.given, &origin.file].into_iter().any(|path| any_matches(&self.globs, path, true))
-    }
-
-    fn is_trash(&self, path: &Path, is_folder: bool) -> bool {
-        match is_folder {
-            _ if self.take_trash => false,
-            true => any_matches(&SYSTEM_GLOBS, path, false),
-            false => path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TRASHED_FILE)),
-        }
+        let is_absolute = |glob: &Pattern| glob.as_str().starts_with('/');
+        let covers = |glob: &Pattern| {
+            matches(glob, &origin.given, true) || (is_absolute(glob) && matches(glob, &origin.file, true))
+        };
+        self.globs.iter().any(covers)
     }
 }
 
@@ -76,9 +100,8 @@ fn tail_pattern(glob: &str) -> Result<Pattern, glob::PatternError> {
     if glob.starts_with('/') { Pattern::new(glob) } else { Pattern::new(&format!("**/{glob}")) }
 }
 
-fn any_matches(patterns: &[Pattern], path: &Path, case_sensitive: bool) -> bool {
+fn matches(glob: &Pattern, path: &Path, case_sensitive: bool) -> bool {
     let options = MatchOptions { case_sensitive, require_literal_separator: true, ..MatchOptions::new() };
     // `.` and `..` have no name for `.*` to match.
-    let matches = |pattern: &Pattern| pattern.matches_with(&path.to_string_lossy(), options);
-    patterns.iter().any(matches) && path.file_name().is_some()
+    glob.matches_with(&path.to_string_lossy(), options) && path.file_name().is_some()
 }

@@ -14,17 +14,19 @@ const KINDS_SHOWN: usize = 20;
 
 #[derive(Debug, Default)]
 pub(super) struct LeftOut {
-    excluded: u64,
+    pub excluded: u64,
+    /// Parquet rows with no image, such as img2dataset's failed downloads.
+    pub imageless_rows: u64,
+    /// Parquet rows whose image came from a tar.
+    pub rows_in_tars: u64,
+    /// Rows of a folder's metadata whose image is not there.
+    pub unmatched_rows: u64,
     unread: u64,
     /// The unread files by extension.
     kinds: BTreeMap<String, u64>,
 }
 
 impl LeftOut {
-    pub fn exclude(&mut self, files: u64) {
-        self.excluded += files;
-    }
-
     /// Counts a file of a kind that we do not read.
     pub fn pass_over(&mut self, path: &[u8]) {
         let kind = match name::split(path).1 {
@@ -49,6 +51,9 @@ impl LeftOut {
         let reasons = [
             (self.excluded, "excluded, as trash or thumbnails (see --all) or by --exclude".into()),
             (self.unread, format!("not read: {}", kinds.join(", "))),
+            (self.imageless_rows, "of the parquet rows had no image".into()),
+            (self.rows_in_tars, "of the parquet rows repeated the tar beside them".into()),
+            (self.unmatched_rows, "of the metadata's rows named no file that was found".into()),
         ];
         let reasons = reasons.into_iter().filter(|(count, _)| *count > 0);
         reasons.map(|(count, reason): (u64, String)| format!("{count} {reason}")).collect()

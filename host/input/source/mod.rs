@@ -1,44 +1,48 @@
-//! Where images come from: files, folders and webdataset tars, in an order that never varies.
+//! Where images come from: files, folders, webdataset tars and parquet data sets, in an order that never varies.
 //!
-//! One thread walks the paths and reads ahead through a short queue, so a slow disk overlaps with
-//! decoding and a large collection costs no more memory than a small one.
+//! ```text
+//! walk ----------------> reader ---------------------> ahead -----------------> samples
+//! lists folders, and     opens archives, and asks      reads on several
+//! says what a file is    which images are wanted       threads, in order
+//! ```
+//!
+//! Every file is accounted for: it becomes a [`Sample`] or part of one, becomes a [`Failure`], or is counted
+//! in [`Inputs::left_out`].
 
+mod ahead;
 mod archive;
+mod content;
 mod exclude;
-mod folder;
 mod left_out;
+mod listing;
+mod loose;
+mod metadata;
 mod name;
 mod pattern;
+mod reader;
+mod record;
 mod shard;
+mod sidecars;
+mod walk;
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
-use rayon::prelude::*;
-
-#[allow(unused_imports)]
 pub(crate) use archive::{read_member, read_members};
 pub use exclude::Exclusions;
-pub(crate) use folder::{Entry, Trees, absolute};
-use folder::{Loose, Walk};
-use left_out::LeftOut;
+pub(crate) use loose::Loose;
 pub use shard::{Shard, ShareRule};
+use walk::Walk;
+pub(crate) use walk::{Entry, Trees};
 
 use crate::{Error, Result};
 
-/// A batch is handed over once it holds this many samples, or this many bytes from tars.
-const BATCH_SAMPLES: usize = 256;
-const BATCH_BYTES: usize = 8 << 20;
-const BATCHES_AHEAD: usize = 2;
-/// One thread cannot open small files as fast as a GPU embeds their images.
-const SIDECAR_THREADS: usize = 4;
-/// No caption or JSON record is this long, and a part of a store holds thousands in memory.
-const MAX_SIDECAR_BYTES: u64 = 16 << 20;
+/// What `-` stands for, and the [`Origin::file`] of every pipe that has no name.
+const STANDARD_INPUT: &str = "/dev/stdin";
 
 /// Where an input is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +51,7 @@ pub struct Origin {
     pub given: PathBuf,
     /// The same file by an absolute path, which is the same however the user spelled theirs.
     pub file: PathBuf,
-    /// The name inside the file, if that is a tar.
+    /// The name inside the file, if that is a tar or a parquet file.
     pub member: Option<PathBuf>,
 }
 
@@ -67,6 +71,19 @@ impl Origin {
         Self { given: self.given.join(&name), file: self.file.join(&name), member: None }
     }
 
+    /// Whether this is standard input or a shell's `<(...)`, whose path says nothing about what it holds.
+    fn is_nameless(&self) -> bool {
+        self.file.as_os_str() == STANDARD_INPUT
+    }
+
+    /// Makes an `image` from a pipe with no name the same input as another only if their bytes agree.
+    fn known_by(mut self, image: &[u8]) -> Self {
+        if self.is_nameless() {
+            self.file.push(format!("{}-{:08x}", image.len(), crc32fast::hash(image)));
+        }
+        self
+    }
+
     pub(crate) fn failure(&self, cause: impl ToString) -> Failure {
         Failure { origin: self.clone(), cause: cause.to_string() }
     }
@@ -77,11 +94,11 @@ impl Origin {
 pub struct Sample {
     /// Where the image is.
     pub origin: Origin,
-    /// The image, if it came out of a tar. A file is left for its decoder to read.
+    /// The image, if it came out of an archive. A file is left for its decoder to read.
     pub bytes: Option<Vec<u8>>,
-    /// The `.txt` of the same stem, not yet decoded.
+    /// Its `.txt` or its cell in a table, not yet decoded.
     pub caption: Option<Vec<u8>>,
-    /// The `.json` of the same stem, not yet decoded.
+    /// Its `.json` and its other cells, not yet decoded.
     pub json: Option<Vec<u8>>,
     /// Differs once one of the sample's files has changed.
     pub stamp: String,
@@ -90,7 +107,7 @@ pub struct Sample {
 /// An input that cannot be used.
 #[derive(Clone, Debug)]
 pub struct Failure {
-    /// The image, tar or folder.
+    /// The image, archive or folder.
     pub origin: Origin,
     /// What is wrong with it.
     pub cause: String,
@@ -110,19 +127,31 @@ pub struct Inputs {
     paths: Vec<PathBuf>,
     shard: Shard,
     exclusions: Exclusions,
-    left_out: Arc<Mutex<LeftOut>>,
+    caption_column: Option<String>,
+    /// The lines of [`Self::left_out`], which the reading thread leaves here.
+    left_out: Arc<Mutex<Vec<String>>>,
 }
 
 impl Inputs {
-    /// Expands patterns such as `{00000..00099}.tar`. Nothing is read yet.
+    /// Expands patterns such as `{00000..00099}.tar`, and takes `-` for standard input. Nothing is read yet.
     pub fn new(paths: &[PathBuf], shard: Shard) -> Result<Self> {
-        let expanded: Result<Vec<_>> = paths.iter().map(|path| pattern::expand(path)).collect();
+        let expand = |path: &PathBuf| match path.as_os_str() == "-" && !path.exists() {
+            true => Ok(vec![STANDARD_INPUT.into()]),
+            false => pattern::expand(path),
+        };
+        let paths = paths.iter().map(expand).collect::<Result<Vec<_>>>()?.concat();
         Ok(Self {
-            paths: expanded?.concat(),
+            paths,
             shard,
             exclusions: Exclusions::default(),
+            caption_column: None,
             left_out: Arc::default(),
         })
+    }
+
+    /// The same inputs, with captions from `column` of parquet files and folders' metadata.
+    pub fn with_caption_column(self, column: Option<String>) -> Self {
+        Self { caption_column: column, ..self }
     }
 
     /// The same inputs, without what `exclusions` cover instead of only trash and thumbnails.
@@ -137,11 +166,7 @@ impl Inputs {
 
     /// A line for each reason that files were passed over, once the images or samples have been read.
     pub fn left_out(&self) -> Vec<String> {
-        self.count().lines()
-    }
-
-    fn count(&self) -> std::sync::MutexGuard<'_, LeftOut> {
-        self.left_out.lock().expect("counting cannot panic")
+        self.left_out.lock().expect("copying cannot panic").clone()
     }
 
     /// The images alone, without captions, JSON or stamps. A path given twice comes twice.
@@ -157,29 +182,33 @@ impl Inputs {
         self.read_ahead(true, wanted)
     }
 
-    /// How many images there are: exact for files, and scaled from the first tar for tars.
+    /// How many images there are: exact for files, and for archives scaled from the first of each extension.
     pub fn estimate(&self) -> u64 {
-        let (mut files, mut tar_bytes, mut images_per_byte) = (0, 0, None);
-        let _ = self.walk(&mut |entry| {
+        let (mut images, mut images_per_byte) = (0.0, HashMap::new());
+        let mut count = |entry| {
             match entry {
-                Entry::Image(_) => files += 1,
-                Entry::Archive(tar) => {
-                    let bytes = fs::metadata(&tar.file).map_or(0, |tar| tar.len());
-                    tar_bytes += bytes;
-                    if images_per_byte.is_none() && bytes > 0 {
-                        images_per_byte = Some(archive::count_images(&tar) as f64 / bytes as f64);
+                Entry::Image(_) => images += 1.0,
+                Entry::Archive(archive) if !archive.is_nameless() => {
+                    // A pipe has no length, and is not opened.
+                    let bytes = fs::metadata(&archive.file).map_or(0, |file| file.len()) as f64;
+                    if bytes > 0.0 {
+                        let density = images_per_byte.entry(archive.file.extension().map(ToOwned::to_owned));
+                        let first = || archive::count_images(archive, &self.exclusions) as f64 / bytes;
+                        images += bytes * *density.or_insert_with(first);
                     }
                 }
                 _ => {}
             }
             ControlFlow::Continue(())
-        });
-        files + (tar_bytes as f64 * images_per_byte.unwrap_or(0.0)).round() as u64
+        };
+        let mut walk = Walk::new(self, false, &mut count);
+        let _ = self.paths.iter().try_for_each(|path| walk.path(path));
+        images.round() as u64
     }
 
-    /// Visits each file and folder once, without opening the tars.
+    /// Visits each file and folder once, without opening the archives.
     pub(crate) fn walk(&self, visit: &mut dyn FnMut(Entry) -> ControlFlow<()>) -> ControlFlow<()> {
-        let mut walk = Walk::new(self, visit);
+        let mut walk = Walk::new(self, true, visit);
         self.paths.iter().try_for_each(|path| walk.path(path))
     }
 
@@ -197,99 +226,37 @@ impl Inputs {
     where
         W: Fn(&Origin) -> bool + Send + 'static,
     {
-        let (sender, batches) = sync_channel(BATCHES_AHEAD);
         let inputs = self.clone();
-        let mut reader = Some(thread::spawn(move || {
-            let mut batch = Batch::new(sender, described);
-            let mut visit = |entry| match entry {
-                Entry::Image(image) if wanted(&image.origin) => batch.push(Pending::Loose(image)),
-                Entry::Archive(tar) => {
-                    archive::read(&tar, described, &wanted, &mut |found| batch.push(Pending::Read(found)))
-                }
-                Entry::Failed(failure) => batch.push(Pending::Read(Err(failure))),
-                Entry::Excluded(origin) => {
-                    inputs.count().exclude(left_out::files_in(&origin.file));
-                    ControlFlow::Continue(())
-                }
-                Entry::Unread(origin) => {
-                    inputs.count().pass_over(origin.file.as_os_str().as_encoded_bytes());
-                    ControlFlow::Continue(())
-                }
-                Entry::Image(_) | Entry::Folder(_) => ControlFlow::Continue(()),
-            };
-            if described {
-                inputs.walk(&mut visit)?;
-            } else {
-                inputs.paths.iter().try_for_each(|path| Walk::new(&inputs, &mut visit).path(path))?;
-            }
-            batch.send()
-        }));
-        let next_batch = move || {
-            let batch = batches.recv().ok();
-            // A reader that died must not pass for one that reached the end.
-            if batch.is_none()
-                && let Err(panic) = reader.take()?.join()
-            {
-                std::panic::resume_unwind(panic);
-            }
-            batch
-        };
-        std::iter::from_fn(next_batch).flatten()
+        ahead::read_ahead(move |queue| {
+            let left_out = reader::read(&inputs, described, &wanted, queue)?;
+            *inputs.left_out.lock().expect("copying cannot panic") = left_out.lines();
+            ControlFlow::Continue(())
+        })
     }
 }
 
-enum Pending {
-    Loose(Loose),
-    Read(Found),
+/// A folder's real path, or a file's name in its real folder: a link keeps its own name and sidecars.
+pub(crate) fn absolute(path: &Path) -> PathBuf {
+    let spelled = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let is_in = |folder: &str| spelled.parent() == Some(Path::new(folder));
+    if spelled == Path::new(STANDARD_INPUT) || is_in("/dev/fd") || is_in("/proc/self/fd") {
+        return spelled.canonicalize().ok().filter(|real| real.is_file()).unwrap_or(STANDARD_INPUT.into());
+    }
+    let real = match (spelled.parent(), spelled.file_name()) {
+        (Some(folder), Some(name)) if !path.is_dir() => folder.canonicalize().map(|folder| folder.join(name)),
+        _ => spelled.canonicalize(),
+    };
+    real.unwrap_or(spelled)
 }
 
-/// Samples on their way to the consumer.
-struct Batch {
-    pending: Vec<Pending>,
-    bytes: usize,
-    described: bool,
-    pool: rayon::ThreadPool,
-    sender: SyncSender<Vec<Found>>,
+fn too_large(limit: u64) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {} MiB", limit >> 20))
 }
 
-impl Batch {
-    fn new(sender: SyncSender<Vec<Found>>, described: bool) -> Self {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(SIDECAR_THREADS).build();
-        Self { pending: Vec::new(), bytes: 0, described, pool: pool.expect("threads can start"), sender }
-    }
-
-    fn push(&mut self, pending: Pending) -> ControlFlow<()> {
-        if let Pending::Read(Ok(sample)) = &pending {
-            self.bytes += sample.bytes.as_ref().map_or(0, Vec::len);
-        }
-        self.pending.push(pending);
-        if self.pending.len() < BATCH_SAMPLES && self.bytes < BATCH_BYTES {
-            return ControlFlow::Continue(());
-        }
-        self.send()
-    }
-
-    /// Breaks once nobody listens.
-    fn send(&mut self) -> ControlFlow<()> {
-        let described = self.described;
-        let finish = |pending| match pending {
-            Pending::Loose(image) if described => image.describe(),
-            Pending::Loose(image) => Ok(image.bare()),
-            Pending::Read(found) => found,
-        };
-        let pending = std::mem::take(&mut self.pending);
-        self.bytes = 0;
-        match self.sender.send(self.pool.install(|| pending.into_par_iter().map(finish).collect())) {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        }
-    }
-}
-
-/// Reads a whole file or member of `size` bytes, unless that is more than `limit`.
+/// Reads a whole file of `size` bytes, unless that is more than `limit`.
 fn read_limited(reader: impl Read, size: u64, limit: u64) -> io::Result<Vec<u8>> {
     if size > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {} MiB", limit >> 20)));
+        return Err(too_large(limit));
     }
     let mut bytes = Vec::with_capacity(size as usize);
     reader.take(size).read_to_end(&mut bytes)?;
@@ -300,4 +267,40 @@ fn read_limited(reader: impl Read, size: u64, limit: u64) -> io::Result<Vec<u8>>
 pub(crate) fn stamp(file: &fs::Metadata) -> String {
     use std::os::unix::fs::MetadataExt;
     format!("{}@{}.{:09}", file.len(), file.mtime(), file.mtime_nsec())
+}
+
+/// A sample's `stamps`, then the inode of its first `file`, by which that is known once it has moved.
+/// Inodes are reused, so the time of birth goes with it.
+pub(crate) fn with_inode(stamps: String, file: &fs::Metadata) -> String {
+    use std::os::unix::fs::MetadataExt;
+    match file.created().ok().and_then(|birth| birth.duration_since(std::time::UNIX_EPOCH).ok()) {
+        Some(birth) if !birth.is_zero() => {
+            format!("{stamps} #{}@{}.{:09}", file.ino(), birth.as_secs(), birth.subsec_nanos())
+        }
+        _ => format!("{stamps} #{}", file.ino()),
+    }
+}
+
+#[cfg(test)]
+mod zz_speed {
+    use super::*;
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+    fn clock(id: i32) -> u64 {
+        let mut t = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: test
+        unsafe { libc::clock_gettime(id, &mut t) };
+        t.tv_sec as u64 * 1_000_000_000 + t.tv_nsec as u64
+    }
+    #[test]
+    #[ignore]
+    fn zz() {
+        for name in ["flat", "side", "tars", "flat", "side", "tars"] {
+            let inputs = Inputs::new(&[format!("/tmp/team/sources/data/{name}").into()], Shard::default()).unwrap();
+            let (serial, calls) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
+            let s = serial.clone();
+            let (p, c, w) = (clock(libc::CLOCK_PROCESS_CPUTIME_ID), clock(libc::CLOCK_THREAD_CPUTIME_ID), std::time::Instant::now());
+            let n = inputs.samples(move |_| { if calls.fetch_add(1, Relaxed) % 100 == 99 { s.store(clock(libc::CLOCK_THREAD_CPUTIME_ID), Relaxed); } true }).map(Result::unwrap).count() as f64 * 1e3;
+            println!("{name} {n}: serial {:.2} consumer {:.2} all {:.2} wall {:.2} us", serial.load(Relaxed) as f64 / n, (clock(libc::CLOCK_THREAD_CPUTIME_ID) - c) as f64 / n, (clock(libc::CLOCK_PROCESS_CPUTIME_ID) - p) as f64 / n, w.elapsed().as_nanos() as f64 / n);
+        }
+    }
 }
