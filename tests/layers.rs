@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["cpu", "cuda"],
     &["backend", "simulator"],
     &["input", "resize"],
-    &["error", "memory", "panics", "vector"],
+    &["error", "memory", "panics", "python_json", "vector"],
     &["path"],
 ];
 /// Types that the crate's root hands on from the engine.

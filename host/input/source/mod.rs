@@ -295,12 +295,32 @@ mod zz_speed {
     #[ignore]
     fn zz() {
         for name in ["flat", "side", "tars", "flat", "side", "tars"] {
-            let inputs = Inputs::new(&[format!("/tmp/team/sources/data/{name}").into()], Shard::default()).unwrap();
+            let inputs =
+                Inputs::new(&[format!("/tmp/team/sources/data/{name}").into()], Shard::default()).unwrap();
             let (serial, calls) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
             let s = serial.clone();
-            let (p, c, w) = (clock(libc::CLOCK_PROCESS_CPUTIME_ID), clock(libc::CLOCK_THREAD_CPUTIME_ID), std::time::Instant::now());
-            let n = inputs.samples(move |_| { if calls.fetch_add(1, Relaxed) % 100 == 99 { s.store(clock(libc::CLOCK_THREAD_CPUTIME_ID), Relaxed); } true }).map(Result::unwrap).count() as f64 * 1e3;
-            println!("{name} {n}: serial {:.2} consumer {:.2} all {:.2} wall {:.2} us", serial.load(Relaxed) as f64 / n, (clock(libc::CLOCK_THREAD_CPUTIME_ID) - c) as f64 / n, (clock(libc::CLOCK_PROCESS_CPUTIME_ID) - p) as f64 / n, w.elapsed().as_nanos() as f64 / n);
+            let (p, c, w) = (
+                clock(libc::CLOCK_PROCESS_CPUTIME_ID),
+                clock(libc::CLOCK_THREAD_CPUTIME_ID),
+                std::time::Instant::now(),
+            );
+            let n = inputs
+                .samples(move |_| {
+                    if calls.fetch_add(1, Relaxed) % 100 == 99 {
+                        s.store(clock(libc::CLOCK_THREAD_CPUTIME_ID), Relaxed);
+                    }
+                    true
+                })
+                .map(Result::unwrap)
+                .count() as f64
+                * 1e3;
+            println!(
+                "{name} {n}: serial {:.2} consumer {:.2} all {:.2} wall {:.2} us",
+                serial.load(Relaxed) as f64 / n,
+                (clock(libc::CLOCK_THREAD_CPUTIME_ID) - c) as f64 / n,
+                (clock(libc::CLOCK_PROCESS_CPUTIME_ID) - p) as f64 / n,
+                w.elapsed().as_nanos() as f64 / n
+            );
         }
     }
 }

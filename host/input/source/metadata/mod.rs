@@ -15,11 +15,13 @@ use serde_json::{Map, Value};
 use super::record::{Record, caption_column};
 use super::{name, read_limited};
 use crate::input::text::{decode_text, is_blank};
-use crate::python_json;
+use crate::{memory, python_json};
 
 pub(super) const FILE_NAMES: [&str; 2] = ["metadata.csv", "metadata.jsonl"];
 /// The rows may come in any order, so all are held in memory.
-const MAX_BYTES: u64 = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
+/// About how much more memory than its file a table of short rows takes, and as much again for the job.
+const MEMORY_PER_BYTE: usize = 16;
 
 /// A line's number, with its cells or what is wrong with it.
 type Row = (usize, Result<Map<String, Value>, String>);
@@ -37,7 +39,11 @@ impl Metadata {
     pub fn read(path: &Path, chosen_column: Option<&str>) -> Result<Option<Self>, String> {
         let read = || {
             let file = File::open(path)?;
-            read_limited(&file, file.metadata()?.len(), MAX_BYTES)
+            read_limited(
+                &file,
+                file.metadata()?.len(),
+                MAX_BYTES.min(memory::limit() / MEMORY_PER_BYTE) as u64,
+            )
         };
         let text = decode_text(&read().map_err(|error| error.to_string())?)?;
         let folder = path.parent().unwrap_or(path).into();
