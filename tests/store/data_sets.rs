@@ -126,9 +126,12 @@ fn damage_to_a_parquet_file_never_ends_the_job() {
         damaged[random.usize(..whole.len())] ^= random.u8(1..);
         sandbox.write(format!("in/{number}.parquet"), damaged);
     }
+    sandbox.write("in/whole.parquet", &whole);
     let run = sandbox.run("embed in --out out");
+    let paths = sandbox.image_paths("out");
+    run.counts(paths.len(), 0, sandbox.failures("out").len());
     assert!(run.code == Some(1) && !run.stderr.contains("panicked"), "{run:?}");
-    assert!((1000..1500).contains(&sandbox.rows("out").len()));
+    assert_eq!(paths.iter().filter(|path| path.starts_with("in/whole.parquet/")).count(), 10);
 }
 
 /// The processor time and the peak memory of embedding `rows` images of 20 kB.
@@ -216,6 +219,17 @@ fn metadata_reads_the_same_however_it_was_saved() {
         let expected = json!([["café, \"hot\"", 1, "007", true], ["12", null, "12", false]]);
         assert_eq!(cells(&sandbox, "caption id zip ok"), expected, "{}", metadata.escape_ascii());
     }
+}
+
+#[test]
+fn a_csv_column_is_typed_only_where_that_is_no_guess() {
+    let csv = "file_name;a;b;c;d;e\na.png;NaN;1.234;0,5;NA;\u{2212}2\nsub/b.png;0.125;7;2;NA;3\n";
+    let sandbox = folder_with("metadata.csv", csv);
+    sandbox.run("embed in --out out").counts(2, 0, 0);
+    assert_eq!(
+        cells(&sandbox, "a b c d e"),
+        json!([[null, "1.234", "0,5", "NA", -2], [0.125, "7", "2", "NA", 3]])
+    );
 }
 
 #[test]

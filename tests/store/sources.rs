@@ -283,8 +283,9 @@ fn other_kinds_of_file_are_counted_by_extension_and_a_store_is_no_input() {
     let sandbox = Sandbox::new();
     sandbox.write_all("in", &samples([0]));
     // The name says which files to decode, and the content how.
-    ["a.heif", "b.MPO", "c.avif", "d.jxl", "e.dng", "f.DNG", "g.mov"]
-        .map(|name| sandbox.write(format!("in/{name}"), image(1)));
+    for name in ["a.heif", "b.MPO", "c.avif", "d.jxl", "e.dng", "f.DNG", "g.mov"] {
+        sandbox.write(format!("in/{name}"), image(1));
+    }
     sandbox.write("in/README", "words");
     for (store, done, skipped) in [("in/store", 5, 0), ("in/store", 0, 5), ("in", 5, 0)] {
         let run = sandbox.run(&format!("embed in --out {store}"));

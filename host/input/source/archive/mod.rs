@@ -9,6 +9,7 @@
 //! | gzipped tar | keeps the sidecars | images in a second pass |
 //! | pipe | a window at a time, which it keeps | from the window |
 
+mod cell;
 mod parquet;
 mod plan;
 mod repeats;

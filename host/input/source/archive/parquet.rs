@@ -7,16 +7,18 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::ops::ControlFlow::{self, Continue};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::basic::{Compression, ConvertedType, Type as Physical};
 use parquet::column::reader::ColumnReader;
 use parquet::errors::Result as ParquetResult;
+use parquet::file::metadata::ParquetStatisticsPolicy;
 use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::serialized_reader::ReadOptionsBuilder;
+use parquet::record::Row;
 use parquet::record::reader::TreeBuilder;
-use parquet::record::{Field, Row};
 use serde_json::{Map, Value};
 
 use super::Request;
+use super::cell::{Image, to_json};
 use crate::input::image::is_image;
 use crate::input::source::ahead::Job;
 use crate::input::source::name::IMAGE_EXTENSIONS;
@@ -28,8 +30,6 @@ use crate::panics;
 const ROWS_AT_ONCE: usize = 8;
 /// A column holds images if one of this many first values is one.
 const VALUES_SNIFFED: usize = 32;
-/// Longer binary values, such as sounds, are no fields. Hashes are.
-const MAX_BINARY_FIELD_BYTES: usize = 1024;
 const MAX_CAUSE_CHARS: usize = 200;
 
 pub(super) struct DataSet {
@@ -44,7 +44,9 @@ pub(super) struct DataSet {
 
 impl DataSet {
     pub fn open(file: File, keys_in_tar: impl FnOnce() -> Option<HashSet<Vec<u8>>>) -> Result<Self, String> {
-        let reader = decode(|| SerializedFileReader::new(file))?;
+        // Statistics hold each row group's least and greatest value, which here are whole images.
+        let options = ReadOptionsBuilder::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+        let reader = decode(|| SerializedFileReader::new_with_options(file, options.build()))?;
         let mut data_set =
             Self { reader, image_columns: Vec::new(), one_a_cell: true, keys_in_tar: HashSet::new() };
         let schema = data_set.reader.metadata().file_metadata().schema_descr_ptr();
@@ -246,50 +248,6 @@ impl Rows<'_, '_> {
         let column = &self.data_set.image_columns[column];
         let name = if nth == 0 { format!("{row}.{column}") } else { format!("{row}.{column}.{nth}") };
         Origin { member: Some(name.into()), ..self.file.clone() }
-    }
-}
-
-/// An image's bytes, or why the row lacks them.
-type Image = Result<Vec<u8>, String>;
-
-/// A cell as JSON. In a column of `images` they are taken out, and what is left is such as their paths.
-fn to_json(cell: &Field, mut images: Option<&mut Vec<Image>>) -> Value {
-    match (cell, &mut images) {
-        (Field::Bytes(bytes), Some(images)) => {
-            images.push(Ok(bytes.data().into()));
-            Value::Null
-        }
-        // Some writers do not mark their strings as such.
-        (Field::Bytes(bytes), None) => match bytes.as_utf8() {
-            Ok(text) => text.into(),
-            Err(_) if bytes.len() <= MAX_BINARY_FIELD_BYTES => BASE64_STANDARD.encode(bytes).into(),
-            Err(_) => Value::Null,
-        },
-        (Field::ListInternal(list), _) => {
-            let values: Vec<_> =
-                list.elements().iter().map(|cell| to_json(cell, images.as_deref_mut())).collect();
-            if images.is_some() && values.iter().all(Value::is_null) { Value::Null } else { values.into() }
-        }
-        (Field::Group(group), _) => {
-            let named =
-                |name: &str| group.get_column_iter().find(|field| field.0 == name).map(|field| field.1);
-            if let (Some(images), Some(Field::Null), Some(Field::Str(path))) =
-                (&mut images, named("bytes"), named("path"))
-            {
-                images.push(Err(format!("the row has no bytes, only the path {path}")));
-            }
-            let mut object = Map::new();
-            for (name, cell) in group.get_column_iter() {
-                let is_other_binary =
-                    name != "bytes" && matches!(cell, Field::Bytes(bytes) if !is_image(bytes.data()));
-                let value = to_json(cell, images.as_deref_mut().filter(|_| !is_other_binary));
-                if images.is_none() || !value.is_null() {
-                    object.insert(name.clone(), value);
-                }
-            }
-            if object.is_empty() { Value::Null } else { object.into() }
-        }
-        _ => cell.to_json_value(),
     }
 }
 

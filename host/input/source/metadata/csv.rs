@@ -10,6 +10,10 @@ use crate::input::text::is_blank;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A title, notes or Excel's `sep=;` may come before the header.
 const MAX_LINES_ABOVE: usize = 32;
+/// The sign that some locales put in place of a hyphen.
+const MINUS: char = '\u{2212}';
+/// How programs write a number that is missing, or that JSON cannot hold.
+const NO_VALUE: [&str; 9] = ["", "NA", "N/A", "#N/A", "NaN", "null", "None", "inf", "-inf"];
 
 pub(super) struct Table<'a> {
     text: &'a str,
@@ -36,26 +40,40 @@ impl<'a> Table<'a> {
         self.header.iter().map(String::as_str).collect()
     }
 
-    /// A column holds numbers or booleans only if all its cells do, so `007` and `1,5` stay text.
     pub fn rows(&self, caption_column: Option<&str>) -> impl Iterator<Item = Row> {
-        let may_be_typed = |column: &String| !is_file_name(column) && Some(&**column) != caption_column;
-        let mut typed: Vec<bool> = self.header.iter().map(may_be_typed).collect();
-        for record in self.body().filter_map(|(_, record)| record.ok()) {
-            for (typed, cell) in typed.iter_mut().zip(cells(&record)) {
-                *typed = *typed && (cell.is_empty() || typed_value(cell).is_some());
-            }
-        }
+        let typed = self.typed_columns(caption_column);
         let names = self.distinct_names();
         let object = move |record: StringRecord| -> Map<String, Value> {
             let value = |(cell, &typed): (&str, &bool)| match cell {
+                _ if typed => typed_value(cell).unwrap_or(Value::Null),
                 "" => Value::Null,
-                _ => typed_value(cell).filter(|_| typed).unwrap_or_else(|| cell.replace("\r\n", "\n").into()),
+                _ => cell.replace("\r\n", "\n").into(),
             };
             let values = cells(&record).chain(std::iter::repeat("")).zip(&typed).map(value);
             let named = names.iter().cloned().zip(values);
             named.filter(|(name, _)| !name.is_empty()).collect()
         };
         self.body().map(move |(line, record)| (line, record.map(&object)))
+    }
+
+    /// A column holds numbers or booleans only if all its cells do, so `007` and `1,5` stay text.
+    fn typed_columns(&self, caption_column: Option<&str>) -> Vec<bool> {
+        let is_text = |column: &String| is_file_name(column) || Some(&**column) == caption_column;
+        let mut has_text: Vec<bool> = self.header.iter().map(is_text).collect();
+        let mut has_values = vec![false; self.header.len()];
+        let file_name = self.header.iter().position(|column| is_file_name(column)).unwrap_or_default();
+        let names_a_file =
+            |record: &StringRecord| cells(record).nth(file_name).is_some_and(|cell| !cell.is_empty());
+        for record in self.body().filter_map(|(_, record)| record.ok()).filter(names_a_file) {
+            for (column, cell) in cells(&record).enumerate().take(self.header.len()) {
+                // Where semicolons part the cells, `1.234` may well be a thousand and more.
+                let is_ambiguous = self.delimiter == b';' && has_thousands_point(cell);
+                let is_value = !is_ambiguous && typed_value(cell).is_some();
+                has_values[column] |= is_value;
+                has_text[column] |= !is_value && !NO_VALUE.iter().any(|word| cell.eq_ignore_ascii_case(word));
+            }
+        }
+        has_values.into_iter().zip(has_text).map(|(values, text)| values && !text).collect()
     }
 
     /// A second `size` becomes `size.1`, as in pandas.
@@ -114,7 +132,13 @@ fn cells(record: &StringRecord) -> impl Iterator<Item = &str> {
     record.iter().map(|cell| cell.trim_matches(is_blank))
 }
 
+fn has_thousands_point(cell: &str) -> bool {
+    let parts = cell.trim_start_matches(['-', MINUS]).split_once('.');
+    parts.is_some_and(|(before, after)| before != "0" && before.len() <= 3 && after.len() == 3)
+}
+
 fn typed_value(cell: &str) -> Option<Value> {
+    let cell = cell.replace(MINUS, "-");
     let boolean = ["false", "true"].into_iter().position(|word| cell.eq_ignore_ascii_case(word));
     // An integer too long for 64 bits is an id, which a float would round.
     let number =
