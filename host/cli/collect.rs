@@ -8,8 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ferroclip::Engine;
-use ferroclip::unstable::source::{Inputs, Shard};
-use ferroclip::unstable::{Tally, Writer, collect, open_writer};
+use ferroclip::unstable::source::Inputs;
+use ferroclip::unstable::{
+    Store, Tally, Writer, check_model, collect, follow_moves, open_writer, revision_of, share_rule,
+};
 use indicatif::{HumanDuration, ProgressBar};
 
 use crate::images;
@@ -21,18 +23,44 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
 pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
-    let engine = shared.load()?;
-    let writer = open(out, &engine, inputs.shard())?;
-    let tally = embed(writer, &engine, inputs, Tally::default())?;
-    images::expect_some(inputs, total(&tally))?;
+    let engine = match Store::find(out)? {
+        Some(store) => load_model_of(&store, Some(shared.model_name()), shared)?,
+        None => shared.load()?,
+    };
+    let (writer, inputs) = open(out, &engine, inputs.clone())?;
+    let tally = embed(writer, &engine, &inputs, Tally::default())?;
+    images::expect_some(&inputs, total(&tally))?;
     conclude(&tally)
 }
 
-pub fn open(folder: &Path, engine: &Engine, shard: Shard) -> Outcome<Writer> {
+/// Loads the model that made `store`. A `name` can say where it is now, but cannot swap it.
+pub fn load_model_of(store: &Store, name: Option<&Path>, shared: &Shared) -> Outcome<Engine> {
+    let name = name.unwrap_or(store.model().name.as_ref());
+    let engine = match shared.revision.is_none().then(|| revision_of(store, name)).flatten() {
+        None => shared.load_named(name)?,
+        // If that commit is out of reach, the latest may well be the same model.
+        revision => Shared { revision, ..shared.clone() }
+            .load_named(name)
+            .or_else(|error| shared.load_named(name).map_err(|_| error))?,
+    };
+    check_model(store, &engine)?;
+    Ok(engine)
+}
+
+/// Opens the store in `folder`, in which the rows of moved files follow them to `inputs`. Those come back
+/// with the store's own rule for shares.
+pub fn open(folder: &Path, engine: &Engine, inputs: Inputs) -> Outcome<(Writer, Inputs)> {
     // SAFETY: ignoring a signal installs no handler. A write past `ulimit -f` then fails as on a full
     // disk, with a message, instead of killing the process.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    Ok(open_writer(folder, engine, shard)?)
+    let writer = open_writer(folder, engine, inputs.shard())?;
+    writer.warnings().iter().for_each(output::warning);
+    let inputs = inputs.with_share_rule(share_rule(writer.store()));
+    let moved = follow_moves(&writer, engine, &inputs)?;
+    if moved > 0 {
+        output::note(format!("followed {moved} moved or renamed"));
+    }
+    Ok((writer, inputs))
 }
 
 /// Runs the job, counting on from `tally`.

@@ -9,7 +9,7 @@ use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Options, Result};
 
 use crate::output::note;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct Shared {
     #[arg(long, global = true, value_name = "ID|DIR")]

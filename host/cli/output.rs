@@ -48,6 +48,10 @@ pub fn error(error: impl Display) {
     note(format!("error: {error}"));
 }
 
+pub fn warning(warning: impl Display) {
+    note(format!("warning: {warning}"));
+}
+
 /// Writes one line to standard output.
 pub fn line(line: impl Display) -> Outcome {
     Ok(writeln!(io::stdout(), "{}", printable(line))?)

@@ -1,12 +1,13 @@
-//! `ferroclip search`: ranks a store's images by a text, an image, or both.
+//! `ferroclip search`: ranks a store's images by texts and images.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroclip::unstable::{Store, model_record, search, write_gallery};
-use ferroclip::{Engine, Error, Input};
+use ferroclip::Error;
+use ferroclip::unstable::{Hit, Original, Store, Terms, query, search, write_gallery};
 use serde::Serialize;
 
+use crate::collect;
 use crate::options::Shared;
 use crate::output::{self, Outcome, path_text};
 
@@ -19,17 +20,26 @@ pub struct Args {
     /// A folder made by `index` or by `embed --out`
     #[arg(long, value_name = "PATH")]
     index: PathBuf,
-    /// An image that they should resemble
+    /// An image that they should resemble, which may be in a tar or a parquet file; may be repeated
     #[arg(long, value_name = "IMAGE")]
-    like: Option<PathBuf>,
+    like: Vec<PathBuf>,
+    /// A text to subtract: what they should not show; may be repeated
+    #[arg(long, value_name = "TEXT")]
+    not: Vec<String>,
+    /// An image to subtract; may be repeated
+    #[arg(long, value_name = "IMAGE")]
+    unlike: Vec<PathBuf>,
     /// How many to show
     #[arg(long, value_name = "N", default_value = "10")]
     top: NonZeroUsize,
     /// Print one line of JSON for each image
-    #[arg(long)]
+    #[arg(long, group = "form")]
     json: bool,
+    /// Print the paths alone
+    #[arg(long, group = "form")]
+    paths: bool,
     /// Write a gallery with thumbnails to this file
-    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    #[arg(long, value_name = "FILE", group = "form")]
     html: Option<PathBuf>,
 }
 
@@ -38,50 +48,59 @@ The model is the one that made the index.
 
 Examples:
   ferroclip search 'a red bicycle' --index photos.index
-  ferroclip search --like cat.jpg --index photos.index --top 50 --html cats.html
-  ferroclip search 'in the snow' --like cat.jpg --index embeddings/ --json";
+  ferroclip search 'a beach' --not people --index photos.index --paths
+  ferroclip search --like cat.jpg --like kitten.jpg --index photos.index --top 50 --html cats.html
+  ferroclip search 'in the snow' --like shards/00000.tar/000123.jpg --index embeddings/ --json";
 
 #[derive(Serialize)]
 struct Line<'a> {
     image: &'a str,
     cosine: f32,
+    caption: Option<&'a str>,
+    gone: bool,
 }
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let store = Store::open(&args.index)?;
-    let engine = load_model_of(&store, shared)?;
-    let queries = args.like.iter().map(Input::file).chain(args.query.iter().map(Input::text));
-    let embeddings = engine.embed(queries)?.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let hits = search(&store, &direction(&embeddings), args.top.get())?;
+    let engine = collect::load_model_of(&store, shared.model.as_deref(), shared)?;
+    let terms = |texts: &[String], images: &[PathBuf]| Terms {
+        texts: texts.into(),
+        images: images.iter().map(|path| Original::at(path)).collect(),
+    };
+    let (wanted, unwanted) = (terms(args.query.as_slice(), &args.like), terms(&args.not, &args.unlike));
+    let query = query(&engine, &wanted, &unwanted)?;
+
+    let rows = store.snapshot()?;
+    rows.warnings().iter().for_each(output::warning);
+    let hits = search(&rows, &query, args.top.get())?;
     if hits.is_empty() {
         return Err(Error::File { path: args.index, cause: "holds no images".into() }.into());
     }
 
     if let Some(page) = &args.html {
-        let like = args.like.as_deref().map(|like| format!("like {}", path_text(like)));
-        let title: Vec<String> = args.query.into_iter().chain(like).collect();
-        write_gallery(page, &title.join(", "), args.like.as_deref(), &hits)?;
+        let title = [describe(&wanted, "", "like"), describe(&unwanted, "not ", "unlike")].concat();
+        write_gallery(page, &title.join(", "), &wanted.images, &hits)?;
         output::note(format!("wrote {}", path_text(page)));
         return Ok(());
     }
-    hits.iter().try_for_each(|hit| match &hit.caption {
-        _ if args.json => output::json(&Line { image: &hit.image, cosine: hit.cosine }),
-        Some(caption) => output::line(format!("{:7.4}  {}  {caption}", hit.cosine, hit.image)),
-        None => output::line(format!("{:7.4}  {}", hit.cosine, hit.image)),
-    })
+    hits.iter().try_for_each(|hit| print(hit, &args))
 }
 
-/// Loads the model that made `store`. `--model` can say where it is now, but cannot swap it.
-pub fn load_model_of(store: &Store, shared: &Shared) -> Outcome<Engine> {
-    let engine = shared.load_named(shared.model.as_deref().unwrap_or(store.model().name.as_ref()))?;
-    store.check_model(&model_record(&engine))?;
-    Ok(engine)
+fn describe(Terms { texts, images }: &Terms, before_text: &str, before_image: &str) -> Vec<String> {
+    let images = images.iter().map(|image| format!("{before_image} {}", path_text(&image.name())));
+    texts.iter().map(|text| format!("{before_text}{text}")).chain(images).collect()
 }
 
-/// The unit vector midway between `embeddings`.
-fn direction(embeddings: &[Vec<f32>]) -> Vec<f32> {
-    let sum: Vec<f32> =
-        (0..embeddings[0].len()).map(|i| embeddings.iter().map(|each| each[i]).sum()).collect();
-    let length = sum.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-    sum.iter().map(|value| value / length).collect()
+fn print(&Hit { ref image, ref caption, cosine, gone, .. }: &Hit, args: &Args) -> Outcome {
+    if args.json {
+        return output::json(&Line { image, cosine, caption: caption.as_deref(), gone });
+    }
+    if args.paths {
+        if gone {
+            output::warning(format!("{image}: the file is gone"));
+        }
+        return output::line(image);
+    }
+    let caption = caption.as_ref().map_or(String::new(), |caption| format!("  {caption}"));
+    output::line(format!("{cosine:7.4}  {image}{caption}{}", if gone { "  [gone]" } else { "" }))
 }

@@ -17,17 +17,31 @@ impl DigestSet {
     }
 
     /// Must come between the last `insert` and the first `contains`.
-    pub fn sealed(mut self) -> Self {
+    pub fn seal(&mut self) {
         self.digests.sort_unstable();
-        Self { sorted: true, ..self }
+        self.digests.dedup();
+        self.sorted = true;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty()
     }
 
     pub fn contains(&self, value: impl Hash) -> bool {
         assert!(self.sorted);
-        !self.digests.is_empty() && self.digests.binary_search(&self.digest(value)).is_ok()
+        !self.is_empty() && self.digests.binary_search(&self.digest(value)).is_ok()
     }
 
     fn digest(&self, value: impl Hash) -> [u64; 2] {
         self.hashers.each_ref().map(|hasher| hasher.hash_one(&value))
+    }
+}
+
+impl<T: Hash> FromIterator<T> for DigestSet {
+    fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
+        let mut set = Self::default();
+        values.into_iter().for_each(|value| set.insert(value));
+        set.seal();
+        set
     }
 }

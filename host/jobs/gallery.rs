@@ -1,36 +1,33 @@
-//! Search results as one HTML file that needs nothing else: no script, no link, no network.
+//! Search results as one HTML file that needs nothing else: it has no script, and loads nothing.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use image::DynamicImage;
-use image::codecs::jpeg::JpegEncoder;
-use rayon::prelude::*;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::Hit;
-use super::collect::cause;
+use super::{Hit, Original, cause};
+use crate::Result;
 use crate::error::At;
-use crate::input::image::{RgbImage, decode, open};
-use crate::input::source::read_member;
-use crate::{Error, Result};
 
 const STYLE: &str = include_str!("gallery.css");
 /// The long side, in pixels: sharp on a dense screen.
 const THUMBNAIL_SIDE: u32 = 400;
-const THUMBNAIL_QUALITY: u8 = 80;
-/// Each is decoded at full size first, which for a huge photo takes most of a gigabyte.
-const THUMBNAILS_AT_ONCE: usize = 4;
+const ESCAPED_IN_LINKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// Writes `hits` to `path`, under the heading `query` and beside the image that they are `like`.
+/// Writes `hits` to `path`, under the heading `query` and beside the images that they are `like`.
 /// An image that can no longer be read keeps its place, with the reason instead of a picture.
-pub fn write_gallery(path: &Path, query: &str, like: Option<&Path>, hits: &[Hit]) -> Result<()> {
+pub fn write_gallery(path: &Path, query: &str, like: &[Original], hits: &[Hit]) -> Result<()> {
     let title = escape(query);
-    let example = like.map_or(String::new(), |like| picture(open(like), "the image searched for"));
-    let mut figures = String::new();
-    for hits in hits.chunks(THUMBNAILS_AT_ONCE) {
-        figures += &hits.par_iter().map(figure).collect::<String>();
-    }
+    let originals: Vec<_> = like.iter().chain(hits.iter().map(|hit| &hit.original)).collect();
+    let mut thumbnails = Original::thumbnails(&originals, THUMBNAIL_SIDE).into_iter();
+    let example: String = like
+        .iter()
+        .zip(&mut thumbnails)
+        .map(|(like, jpeg)| picture(like, jpeg, "an image searched for"))
+        .collect();
+    let figures: String = hits.iter().zip(thumbnails).map(|(hit, jpeg)| figure(hit, jpeg)).collect();
     let count = if hits.len() == 1 { "1 image".into() } else { format!("{} images", hits.len()) };
     let page = format!(
         r#"<!doctype html>
@@ -50,42 +47,31 @@ pub fn write_gallery(path: &Path, query: &str, like: Option<&Path>, hits: &[Hit]
     fs::write(path, page).at(path)
 }
 
-fn figure(hit: &Hit) -> String {
-    let image = match &hit.member {
-        // Opening a named pipe would wait for ever.
-        _ if hit.file.exists() && !hit.file.is_file() => Err(Error::file(&hit.file, "not a regular file")),
-        None => open(&hit.file),
-        Some(member) => read_member(&hit.file, member).at(&hit.file).and_then(|bytes| decode(&bytes, member)),
-    };
+fn figure(hit: &Hit, thumbnail: Result<Vec<u8>>) -> String {
     let caption = hit.caption.as_deref().map(|caption| format!(r#"<p dir="auto">{}</p>"#, escape(caption)));
     format!(
         "<figure>{}<figcaption><b>{:.4}</b>{}<code>{}</code></figcaption></figure>\n",
-        picture(image, &hit.image),
+        picture(&hit.original, thumbnail, &hit.image),
         hit.cosine,
         caption.unwrap_or_default(),
         escape(&hit.image),
     )
 }
 
-fn picture(image: Result<RgbImage>, description: &str) -> String {
-    match image.map_err(cause).and_then(|image| thumbnail(image).map_err(|error| error.to_string())) {
-        Ok(jpeg) => {
-            format!(
-                r#"<img alt="{}" src="data:image/jpeg;base64,{}">"#,
-                escape(description),
-                BASE64_STANDARD.encode(jpeg)
-            )
+/// The thumbnail, as a link to the image if that is a file of its own: a browser cannot open an archive.
+fn picture(original: &Original, thumbnail: Result<Vec<u8>>, description: &str) -> String {
+    let jpeg = match thumbnail {
+        Ok(jpeg) => BASE64_STANDARD.encode(jpeg),
+        Err(error) => return format!(r#"<div class="missing">{}</div>"#, escape(&cause(error))),
+    };
+    let image = format!(r#"<img alt="{}" src="data:image/jpeg;base64,{jpeg}">"#, escape(description));
+    match std::path::absolute(&original.file) {
+        Ok(file) if original.member.is_none() => {
+            let link = percent_encode(file.as_os_str().as_bytes(), ESCAPED_IN_LINKS);
+            format!(r#"<a href="file://{link}">{image}</a>"#)
         }
-        Err(cause) => format!(r#"<div class="missing">{}</div>"#, escape(&cause)),
+        _ => image,
     }
-}
-
-fn thumbnail(image: RgbImage) -> image::ImageResult<Vec<u8>> {
-    let side = image.width().max(image.height()).min(THUMBNAIL_SIDE);
-    let small = DynamicImage::from(image).thumbnail(side, side);
-    let mut jpeg = Vec::new();
-    JpegEncoder::new_with_quality(&mut jpeg, THUMBNAIL_QUALITY).encode_image(&small)?;
-    Ok(jpeg)
 }
 
 /// Keeps text text, in an element or in a quoted attribute.

@@ -1,89 +1,118 @@
 //! Makes a store follow a folder, by forgetting the rows of files that have changed or gone.
 //! Embedding the folder afterwards then adds exactly what is new or changed.
 //!
-//! A row is forgotten only on evidence: what cannot be looked at is kept.
+//! A row is forgotten only on evidence: what was not looked at, or cannot be, is kept.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::digests::DigestSet;
-use crate::input::source::{Entry, Failure, Inputs, Shard, Trees, absolute, stamp};
-use crate::store::{Row, Writer};
+use super::files::{input, is_missing, stamp_file, walk};
+use super::moves::rebased;
+use crate::input::source::{Entry, Failure, Inputs, Origin, Trees};
+use crate::store::{Detail, FolderMoves, Row, Snapshot, Writer};
 use crate::{Error, Result};
 
-/// What to do about images in a folder that is empty, missing or unreadable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Missing {
-    /// Keep them: a disk may just not be mounted.
-    Keep,
-    /// Forget them.
-    Forget,
+/// Which rows to forget although there is no evidence against them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Forget {
+    /// Those in a folder that is empty, missing or unreadable, as when its disk is not mounted.
+    pub missing: bool,
+    /// Those that the inputs exclude.
+    pub excluded: bool,
 }
 
 /// What [`forget_stale`] did.
 #[derive(Debug, Default)]
 pub struct Review {
-    /// The rows that it took out.
+    /// The rows that it took out because their files have changed or gone.
     pub forgotten: u64,
+    /// The rows whose files are excluded. It took them out only if it was asked to.
+    pub excluded: u64,
     /// The rows that it left alone because they come from other folders.
     pub elsewhere: u64,
     /// The folders whose rows it kept because their disk is not mounted.
     pub unmounted: Vec<Failure>,
 }
 
-/// Forgets the rows below `folder` whose files have changed or gone.
-pub fn forget_stale(writer: &mut Writer, folder: &Path, missing: Missing) -> Result<Review> {
-    let inputs = Inputs::new(&[folder.into()], Shard::default())?;
-    let known_mounts = writer.mounts()?;
-    let Survey { files, present, mut unknown, mut mounts, mut unmounted } =
-        Survey::take(&inputs, &known_mounts);
-    if missing == Missing::Forget {
-        (unknown, unmounted) = Default::default();
-    }
+/// Forgets the rows below `folder`, the one path of `inputs`, whose files have changed or gone.
+pub fn forget_stale(writer: &mut Writer, folder: &Path, inputs: &Inputs, forget: Forget) -> Result<Review> {
+    let (rows, moves) = (writer.snapshot()?, writer.folder_moves()?);
+    let known_mounts =
+        writer.mounts()?.into_iter().map(|mount| rebased(&mount, &moves).unwrap_or(mount)).collect();
+    let survey = Survey::take(inputs, &rows, &known_mounts)?;
 
-    let (root, present) = (inputs.roots(), present.sealed());
-    let mut review = Review { unmounted, ..Review::default() };
-    for part in writer.parts()? {
-        let mut keeps = |row: Row| {
-            let file = row.location.file();
-            if root.cover(&file) {
-                return present.contains((&file, &row.stamp)) || unknown.cover(&file);
-            }
-            // Embedded afresh, a moved image gets a row that knows its new place.
-            let moved_here = row.has_moved() && root.cover(&absolute(row.given().0));
-            review.elsewhere += u64::from(!moved_here);
-            !moved_here
+    let (mut review, mut keep, mut moves_in_use) = (Review::default(), Vec::new(), FolderMoves::new());
+    for row in rows.rows(Detail::Names) {
+        let row = row?;
+        let file = row.location.file();
+        let is_excluded = |member: PathBuf| {
+            let tar = Origin { given: row.given().0.into(), file: file.clone(), member: None };
+            inputs.excludes_member(&tar, &member)
         };
-        let table = writer.store.table(part.number)?;
-        let keep: Vec<bool> = table.rows().map(|row| row.map(&mut keeps)).collect::<Result<_>>()?;
-        if keep.contains(&false) {
-            if files == 0 && missing == Missing::Keep {
-                let cause = "holds no images: is it mounted? The index is unchanged (see --forget-missing)";
-                return Err(Error::file(folder, cause));
-            }
-            writer.retain(&part, &keep)?;
-            review.forgotten += keep.iter().filter(|&&kept| !kept).count() as u64;
+        let finding = match survey.find(&row, &file, &moves) {
+            Finding::Unchanged if row.location.member().is_some_and(is_excluded) => Finding::Excluded,
+            finding => finding,
+        };
+        let kept = match finding {
+            Finding::Unchanged | Finding::Elsewhere => true,
+            Finding::Stale => false,
+            Finding::Unknown => !forget.missing,
+            Finding::Excluded => !forget.excluded,
+        };
+        match finding {
+            Finding::Elsewhere => review.elsewhere += 1,
+            Finding::Excluded => review.excluded += 1,
+            _ => review.forgotten += u64::from(!kept),
         }
+        if kept && rebased(&file, &moves).is_some() {
+            let above = file.ancestors().filter_map(|old| moves.get_key_value(old));
+            moves_in_use.extend(above.map(|(old, new)| (old.clone(), new.clone())));
+        }
+        keep.push(kept);
     }
+    if review.forgotten > 0 && survey.listed.is_empty() && !forget.missing {
+        let cause = "holds no images: is it mounted? The index is unchanged (see --forget-missing)";
+        return Err(Error::file(folder, cause));
+    }
+    writer.retain(&rows, &keep)?;
+    writer.set_folder_moves(&moves_in_use)?;
 
-    mounts.extend(known_mounts.iter().filter(|mount| !root.cover(mount) || unknown.cover(mount)).cloned());
-    if mounts != known_mounts {
-        writer.set_mounts(&mounts)?;
-    }
-    Ok(review)
+    let Survey { root, unknown, excluded, mut mounts, unmounted, .. } = survey;
+    let unseen = |mount: &PathBuf| {
+        !root.cover(mount) || excluded.cover(mount) || (unknown.cover(mount) && !forget.missing)
+    };
+    mounts.extend(known_mounts.into_iter().filter(unseen));
+    writer.set_mounts(&mounts)?;
+    Ok(Review { unmounted: if forget.missing { Vec::new() } else { unmounted }, ..review })
+}
+
+/// What is known of a row's file.
+#[derive(Clone, Copy)]
+enum Finding {
+    Unchanged,
+    /// It has changed or gone.
+    Stale,
+    /// It cannot be looked at.
+    Unknown,
+    Excluded,
+    /// It is not below the folder.
+    Elsewhere,
 }
 
 /// What a walk over the folder found.
 #[derive(Default)]
 struct Survey {
-    files: u64,
-    /// Each image and tar, with its stamp.
-    present: DigestSet,
+    root: Trees,
+    /// Each image and archive.
+    listed: DigestSet,
+    /// The same, each with its sizes and modification times.
+    stamped: DigestSet,
     /// Files and folders that could not be looked at.
     unknown: Trees,
+    excluded: Trees,
     /// Folders on another disk than their parent.
     mounts: BTreeSet<PathBuf>,
     /// Folders that were mounts last time and are not now.
@@ -91,37 +120,72 @@ struct Survey {
 }
 
 impl Survey {
-    fn take(folder: &Inputs, known_mounts: &BTreeSet<PathBuf>) -> Self {
-        let mut survey = Self::default();
-        let _ = folder.walk(&mut |entry| {
-            match entry {
-                Entry::Image(image) => survey.add_file(image.stamp(), image.origin.file),
-                Entry::Archive(tar) => {
-                    survey.add_file(tar.file.metadata().map(|file| stamp(&file)), tar.file)
+    fn take(folder: &Inputs, rows: &Snapshot, known_mounts: &BTreeSet<PathBuf>) -> Result<Self> {
+        let mut stored = DigestSet::default();
+        for row in rows.rows(Detail::Names) {
+            let Row { location, stamp, .. } = row?;
+            if stamp.inode().is_some() {
+                stored.insert((None::<&Path>, &stamp));
+                stored.insert((Some(location.file()), &stamp));
+            }
+        }
+        stored.seal();
+
+        let mut survey = Self { root: folder.roots(), ..Self::default() };
+        walk(folder, |entry| {
+            if let Some((origin, stamp)) = input(&entry) {
+                // Even "not found" is no evidence: a disk that goes away during the walk says that too.
+                let Ok(stamp) = stamp() else {
+                    survey.unknown.0.insert(origin.file.clone());
+                    return;
+                };
+                survey.listed.insert(&origin.file);
+                // Frames of one size and time that have swapped names differ only in their inodes.
+                let is_another_rows_file = stored.contains((None::<&Path>, &stamp))
+                    && !stored.contains((Some(&origin.file), &stamp));
+                if !is_another_rows_file {
+                    survey.stamped.insert((&origin.file, stamp.times()));
                 }
+            }
+            match entry {
                 Entry::Failed(failure) => _ = survey.unknown.0.insert(failure.origin.file),
+                Entry::Excluded(origin) => _ = survey.excluded.0.insert(origin.file),
                 Entry::Folder(folder) if is_mount(&folder.file) => _ = survey.mounts.insert(folder.file),
                 Entry::Folder(folder) if known_mounts.contains(&folder.file) => {
                     let cause = "no longer mounted: its images stay in the index (see --forget-missing)";
                     survey.unmounted.push(folder.failure(cause));
                     survey.unknown.0.insert(folder.file);
                 }
-                Entry::Excluded(origin) => _ = survey.unknown.0.insert(origin.file),
-                Entry::Folder(_) | Entry::Unread(_) => {}
+                _ => {}
             }
-            ControlFlow::Continue(())
         });
-        survey
+        survey.listed.seal();
+        survey.stamped.seal();
+        Ok(survey)
     }
 
-    fn add_file(&mut self, stamp: io::Result<String>, file: PathBuf) {
-        match stamp {
-            Ok(stamp) => {
-                self.present.insert((&file, &stamp));
-                self.files += 1;
+    fn find(&self, row: &Row, file: &Path, moves: &FolderMoves) -> Finding {
+        if self.stamped.contains((file, row.stamp.times())) {
+            return Finding::Unchanged;
+        }
+        // This row has not followed its folder, so whatever is at the new path gets a row of its own.
+        let moved = rebased(file, moves).filter(|moved| self.root.cover(moved));
+        let file = moved.as_deref().unwrap_or(file);
+        if !self.root.cover(file) {
+            Finding::Elsewhere
+        } else if self.excluded.cover(file) {
+            Finding::Excluded
+        } else if self.unknown.cover(file) {
+            Finding::Unknown
+        } else if self.listed.contains(file) {
+            Finding::Stale
+        } else {
+            // A walk passes over some files that `embed` takes when they are named.
+            match stamp_file(file) {
+                Ok(now) if now.file_time() == row.stamp.file_time() => Finding::Unchanged,
+                Err(_) if !is_missing(file) => Finding::Unknown,
+                _ => Finding::Stale,
             }
-            // Even "not found" is no evidence: a disk that goes away during the walk says that too.
-            Err(_) => _ = self.unknown.0.insert(file),
         }
     }
 }

@@ -2,12 +2,35 @@
 
 mod collect;
 mod digests;
+mod files;
 mod gallery;
 mod index;
+mod model;
+mod moves;
+mod original;
 pub mod samples;
 mod search;
 
-pub use collect::{Tally, collect, model_record, open_writer};
+pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
-pub use index::{Missing, Review, forget_stale};
-pub use search::{Hit, search};
+pub use index::{Forget, Review, forget_stale};
+pub use model::{check_model, open_writer, revision_of, share_rule};
+pub use moves::follow_moves;
+pub use original::Original;
+pub use search::{Hit, Terms, query, search};
+
+use crate::Error;
+use crate::input::source::Origin;
+use crate::store::Location;
+
+fn location(origin: &Origin) -> Location {
+    Location::new(&origin.file, origin.member.as_deref())
+}
+
+/// An error's message without the name of its file.
+fn cause(error: Error) -> String {
+    match error {
+        Error::File { cause, .. } => cause,
+        other => other.to_string(),
+    }
+}

@@ -1,27 +1,26 @@
 //! A part being written. Its rows go straight to disk, so its size costs no memory.
 
-use std::io::{self, BufReader, BufWriter, Seek};
-
 use half::f16;
-use tempfile::NamedTempFile;
 
-use super::fields::Schema;
+use super::fields::{Fields, Schema};
 use super::part::{IMAGES, METADATA, TEXTS};
 use super::row::Row;
 use super::staging::{Staging, publish};
-use super::table::{self, Notes};
+use super::table::{Notes, TableWriter};
 use super::{At, Store, npy};
 use crate::Result;
 
+/// After each this many rows, the disk is set to work on them.
+const SYNC_ROWS: usize = 4096;
+
 pub(super) struct Draft {
     store: Store,
-    staging: Staging,
     number: u64,
     images: npy::Writer,
     texts: npy::Writer,
-    /// The rows as JSON, since Parquet needs the columns before the first row.
-    spool: BufWriter<NamedTempFile>,
+    table: TableWriter,
     pub rows: usize,
+    pub text_bytes: usize,
     pub notes: Notes,
 }
 
@@ -30,43 +29,46 @@ impl Draft {
         let dimensions = store.model().dimensions;
         Ok(Self {
             store: store.clone(),
-            staging: staging.clone(),
             number,
             images: npy::Writer::new(staging.file()?, dimensions),
             texts: npy::Writer::new(staging.file()?, dimensions),
-            spool: BufWriter::with_capacity(1 << 16, staging.file()?),
+            table: TableWriter::new(store.path(METADATA, number), staging),
             rows: 0,
+            text_bytes: 0,
             notes: Notes::default(),
         })
     }
 
-    pub fn push(&mut self, row: &Row, image: &[f16], text: Option<&[f16]>) -> Result<()> {
-        let mut write = || -> io::Result<()> {
-            self.images.write(self.rows, image)?;
-            text.map_or(Ok(()), |text| self.texts.write(self.rows, text))?;
-            Ok(serde_json::to_writer(&mut self.spool, row)?)
-        };
-        write().at(&self.store.folder)?;
+    /// Adds a row, whose JSON holds `fields`. `schema` has the columns of all rows so far.
+    pub fn push(
+        &mut self,
+        row: Row,
+        fields: Fields,
+        schema: &Schema,
+        image: &[f16],
+        text: Option<&[f16]>,
+    ) -> Result<()> {
+        self.images.write(self.rows, image).at(&self.store.folder)?;
+        text.map_or(Ok(()), |text| self.texts.write(self.rows, text)).at(&self.store.folder)?;
         self.rows += 1;
+        self.text_bytes += row.text_bytes();
         self.notes.captions |= text.is_some();
-        Ok(())
+        if self.rows.is_multiple_of(SYNC_ROWS) {
+            self.images.start_syncing();
+            self.texts.start_syncing();
+        }
+        self.table.push(row, fields, schema)
     }
 
     /// Puts the part in the store, with text embeddings if it has captions or `with_texts` is set.
     pub fn commit(self, schema: &Schema, with_texts: bool) -> Result<()> {
         let [images, texts, metadata] =
             [IMAGES, TEXTS, METADATA].map(|file| self.store.path(file, self.number));
-        let mut spool = self.spool.into_inner().at(&metadata)?;
-        spool.rewind().at(&metadata)?;
-        let rows = serde_json::Deserializer::from_reader(BufReader::new(spool)).into_iter();
-        let table = self.staging.file()?;
-        table::write(table.as_file(), &metadata, schema, self.notes, rows.map(|row| row.at(&metadata)))?;
-
         let mut files = vec![(self.images.finish(self.rows).at(&images)?, images)];
         if with_texts || self.notes.captions {
             files.push((self.texts.finish(self.rows).at(&texts)?, texts));
         }
-        files.push((table, metadata));
+        files.push((self.table.finish(schema, &self.notes)?, metadata));
         publish(files)
     }
 }

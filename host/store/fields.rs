@@ -1,11 +1,12 @@
 //! How the fields of a JSON record become columns, when records need not agree on fields or types.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::row::COLUMNS;
+use crate::python_json;
 
 /// Records that use data as keys would otherwise bring a column each.
 const MAX_COLUMNS: usize = 256;
@@ -45,22 +46,26 @@ impl Kind {
 
 /// The columns that come from JSON. The order in which records or schemas are added does not matter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Schema(BTreeMap<String, Kind>);
+pub(crate) struct Schema {
+    kinds: BTreeMap<String, Kind>,
+    /// The same names, each after its depth of nesting. The last is the first to make way.
+    by_depth: BTreeSet<(usize, String)>,
+}
 
 impl Schema {
     pub fn columns(&self) -> impl Iterator<Item = (&str, Kind)> {
-        self.0.iter().map(|(name, kind)| (name.as_str(), *kind))
+        self.kinds.iter().map(|(name, kind)| (name.as_str(), *kind))
     }
 
     pub fn add_column(&mut self, name: &str, kind: Kind) {
-        if let Some(known) = self.0.get_mut(name) {
+        if let Some(known) = self.kinds.get_mut(name) {
             *known = known.union(kind);
             return;
         }
-        self.0.insert(name.into(), kind);
-        if self.0.len() > MAX_COLUMNS {
-            let deepest = self.0.keys().max_by_key(|name| name.matches('.').count()).cloned();
-            self.0.remove(&deepest.expect("the schema is not empty"));
+        self.kinds.insert(name.into(), kind);
+        self.by_depth.insert((name.matches('.').count(), name.into()));
+        if self.kinds.len() > MAX_COLUMNS {
+            self.kinds.remove(&self.by_depth.pop_last().expect("the schema is not empty").1);
         }
     }
 
@@ -79,9 +84,8 @@ pub(crate) type Fields = BTreeMap<String, Value>;
 /// Flattens a record as pandas' `json_normalize` does: `{"a": {"b": 1}}` has the column `a.b`.
 /// A record that is not an object has no fields.
 pub(crate) fn parse(json: &str) -> serde_json::Result<Fields> {
-    let record = serde_json::from_str(json).or_else(|_| serde_json::from_str(&without_non_finite(json)))?;
     let mut fields = Fields::new();
-    if let Value::Object(object) = record {
+    if let Value::Object(object) = python_json::parse(json)? {
         for (name, value) in object {
             let taken = COLUMNS.contains(&name.as_str());
             flatten(if taken { format!("json.{name}") } else { name }, value, &mut fields);
@@ -95,31 +99,14 @@ fn flatten(name: String, value: Value, fields: &mut Fields) {
         Value::Object(object) => {
             object.into_iter().for_each(|(key, value)| flatten(format!("{name}.{key}"), value, fields));
         }
+        // As its column will hold it: parsed, an array takes many times the memory.
+        Value::Array(_) => _ = fields.insert(name, value.to_string().into()),
         _ => _ = fields.insert(name, value),
     }
 }
 
 pub(crate) fn as_text(value: &Value) -> Cow<'_, str> {
     value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
-}
-
-/// Python writes `NaN` and `Infinity`, which JSON does not have. They become `null`.
-fn without_non_finite(json: &str) -> String {
-    let (mut cleaned, mut rest) = (String::new(), json);
-    let (mut in_string, mut escaped) = (false, false);
-    while let Some(next) = rest.chars().next() {
-        let word = ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word));
-        if let Some(after) = word.filter(|_| !in_string) {
-            cleaned += "null";
-            rest = after;
-            continue;
-        }
-        in_string ^= next == '"' && !escaped;
-        escaped = next == '\\' && !escaped;
-        cleaned.push(next);
-        rest = &rest[next.len_utf8()..];
-    }
-    cleaned
 }
 
 #[cfg(test)]
@@ -133,9 +120,12 @@ mod tests {
     }
 
     #[test]
-    fn pythons_nan_is_null_outside_strings_only() {
-        let fields = parse(r#"{"a": NaN, "b": "\"NaN\\", "c": -Infinity}"#).unwrap();
-        assert_eq!(Value::from_iter(fields), serde_json::json!({"a": null, "b": "\"NaN\\", "c": null}));
+    fn doubles_are_read_exactly() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let any = std::iter::repeat_with(|| [random.f64(), f64::from_bits(random.u64(..))]).take(2000);
+        for double in any.flatten().filter(|double| double.is_finite()).chain([0.9097462559682401]) {
+            assert_eq!(parse(&format!(r#"{{"x": {double:?}}}"#)).unwrap()["x"].as_f64(), Some(double));
+        }
     }
 
     /// Shards meet the records in different orders, and must still settle on one schema.

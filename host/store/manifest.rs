@@ -12,25 +12,60 @@ use crate::{Error, Result};
 
 const FILE: &str = "manifest.json";
 const FORMAT: &str = "ferroclip-embeddings";
-const VERSION: u64 = 1;
+/// The version of a new store. An older one keeps its own, so the release that made it can still use it.
+const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     format: String,
-    version: u64,
+    pub version: u64,
     pub model: ModelRecord,
     pub shards: u32,
 }
 
-/// Which model made a store.
+/// Which model made a store, and whatever else decides its embeddings. A field that this release does
+/// not know could be such a thing, so it is refused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ModelRecord {
     /// A hub id or an absolute path: where to look for the model.
     pub name: String,
+    /// The commit on the hub at which to look.
+    pub revision: Option<String>,
     /// What decides whether a model is the same one.
     pub fingerprint: String,
     /// The length of an embedding.
     pub dimensions: usize,
+    /// The number format in which the model ran, if that is narrower than 16 bits.
+    pub precision: Option<String>,
+    /// The most patches of an image, for a model that leaves the choice.
+    pub patches: Option<u32>,
+}
+
+impl ModelRecord {
+    /// Why the embeddings of `offered` cannot be compared with this model's, if they cannot.
+    pub(super) fn mismatch(&self, offered: &Self) -> Option<String> {
+        fn differs<T: PartialEq + ToString>(
+            what: &str,
+            own: &Option<T>,
+            other: &Option<T>,
+        ) -> Option<String> {
+            let [from, to] =
+                [own, other].map(|value| value.as_ref().map_or("the default".into(), T::to_string));
+            (own != other).then(|| format!("made with another {what}: {from}, not {to}"))
+        }
+        if (&self.fingerprint, self.dimensions) == (&offered.fingerprint, offered.dimensions) {
+            return differs("precision", &self.precision, &offered.precision)
+                .or_else(|| differs("number of patches", &self.patches, &offered.patches));
+        }
+        let name = &self.name;
+        let which = match (&self.revision, &offered.revision) {
+            _ if *name != offered.name => format!("{name}, not {}", offered.name),
+            (Some(own), Some(other)) if own != other => format!("{name} at revision {own}, not {other}"),
+            _ => format!("{name} has changed since"),
+        };
+        Some(format!("made with another model: {which}"))
+    }
 }
 
 impl Manifest {
@@ -46,8 +81,9 @@ impl Manifest {
         if json["format"] != FORMAT {
             return Err(Error::file(path, "not the manifest of a ferroclip store"));
         }
-        if json["version"] != VERSION {
-            let cause = format!("format version {}, but this ferroclip reads {VERSION}", json["version"]);
+        if !json["version"].as_u64().is_some_and(|version| (1..=VERSION).contains(&version)) {
+            let cause =
+                format!("format version {}, but this ferroclip reads 1 to {VERSION}", json["version"]);
             return Err(Error::file(path, cause));
         }
         let manifest: Self = serde_json::from_value(json).at(path)?;

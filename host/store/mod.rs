@@ -3,18 +3,21 @@
 //! A store is a manifest and any number of parts. A part is up to three files that match row for row:
 //! image embeddings, text embeddings and metadata. `docs/storage.md` defines the format.
 //!
-//! [`Writer`] adds parts so that a crash loses only the part in hand, and [`Store`] reads them.
+//! [`Writer`] adds parts so that a crash loses only the part in hand, and a [`Snapshot`] reads them.
 //! Nothing here knows of models or of images: `jobs` brings them together.
 
 mod draft;
 mod failures;
 mod fields;
+mod landmarks;
 mod manifest;
-mod mounts;
 mod npy;
 mod part;
+mod recovery;
+mod rewriting;
 mod row;
 mod search;
+mod snapshot;
 mod staging;
 mod table;
 mod writer;
@@ -23,15 +26,22 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use failures::FailureList;
 pub(crate) use fields::{Fields, parse as parse_fields};
+pub(crate) use landmarks::FolderMoves;
 pub use manifest::ModelRecord;
-pub(crate) use row::{Location, Row};
+pub use row::{Location, Row, Stamp};
+pub use search::Match;
+pub use snapshot::Snapshot;
+pub use table::Detail;
 pub use writer::Writer;
 
 use crate::error::At;
 use crate::{Error, Result};
 use manifest::Manifest;
 
-/// A store that exists, open for reading.
+/// Locks, unfinished files and whatever else is of no use to a reader.
+const PRIVATE_FOLDER: &str = ".ferroclip";
+
+/// A store that exists.
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
@@ -51,6 +61,11 @@ impl Store {
         Ok(Manifest::read(folder)?.map(|manifest| Self { folder: folder.into(), manifest }))
     }
 
+    /// The version of the format, which a store keeps for life.
+    pub fn version(&self) -> u64 {
+        self.manifest.version
+    }
+
     /// The model that made the embeddings.
     pub fn model(&self) -> &ModelRecord {
         &self.manifest.model
@@ -58,16 +73,7 @@ impl Store {
 
     /// Refuses any model but the store's own, since embeddings of two models cannot be compared.
     pub fn check_model(&self, offered: &ModelRecord) -> Result<()> {
-        let own = self.model();
-        if (&own.fingerprint, own.dimensions) == (&offered.fingerprint, offered.dimensions) {
-            return Ok(());
-        }
-        let cause = if own.name == offered.name {
-            format!("made with another model: {} has changed since", own.name)
-        } else {
-            format!("made with another model: {}, not {}", own.name, offered.name)
-        };
-        Err(Error::file(&self.folder, cause))
+        self.model().mismatch(offered).map_or(Ok(()), |cause| Err(Error::file(&self.folder, cause)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! NumPy's `.npy` format, for the one kind of array that a store holds: a matrix of float16.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use half::f16;
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
 
-use super::At;
+use super::staging::map;
 use crate::{Error, Result};
 
 const _: () = assert!(cfg!(target_endian = "little"), "rows are written and mapped as they lie in memory");
@@ -50,6 +49,16 @@ impl Writer {
         self.file.write_all(bytemuck::cast_slice(values))
     }
 
+    /// Has the disk start on what is written, so that syncing the finished file is quick.
+    pub fn start_syncing(&self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call takes no pointer. It is only a hint, and the final sync reports any error.
+        unsafe {
+            let file = std::os::fd::AsRawFd::as_raw_fd(self.file.get_ref());
+            libc::sync_file_range(file, 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+        }
+    }
+
     pub fn finish(mut self, rows: usize) -> io::Result<NamedTempFile> {
         self.file.rewind()?;
         self.file.write_all(&header(rows, self.columns))?;
@@ -68,9 +77,7 @@ pub(super) struct Matrix {
 impl Matrix {
     /// Fails unless the file is whole and has this shape.
     pub fn open(path: &Path, rows: usize, columns: usize) -> Result<Self> {
-        let file = File::open(path).at(path)?;
-        // SAFETY: a store's files are never written once they have their names, only unlinked.
-        let map = unsafe { Mmap::map(&file) }.at(path)?;
+        let map = map(path)?;
         if !map.starts_with(&header(rows, columns)) || map.len() as u64 != file_size(rows, columns) {
             let cause = format!("damaged: it should hold {rows} rows of {columns} float16 values");
             return Err(Error::file(path, cause));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::fields::{self, Fields};
 use crate::path::{escape, path_text};
 
 /// The names of our own columns, in the order of [`Row::cells`].
@@ -13,29 +14,34 @@ pub(crate) const COLUMNS: [&str; 6] =
     ["image_path", "caption", "ferroclip_file", "ferroclip_member", "ferroclip_stamp", "ferroclip_json"];
 
 /// A row of metadata. Its other columns are all derived from `json`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Row {
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// The image's name for people, starting with the path that the user gave.
     pub image_path: String,
+    /// The text whose embedding is beside the image's.
     pub caption: Option<String>,
+    /// Where the image is.
     pub location: Location,
-    pub stamp: String,
+    /// What its files were like when they were read.
+    pub stamp: Stamp,
+    /// The whole JSON record.
     pub json: Option<String>,
 }
 
 impl Row {
-    pub fn cells(&self) -> [Option<&str>; COLUMNS.len()] {
+    pub(super) fn cells(&self) -> [Option<&str>; COLUMNS.len()] {
         let Self { image_path, caption, location: Location { file, member }, stamp, json } = self;
-        [Some(image_path), caption.as_deref(), Some(file), member.as_deref(), Some(stamp), json.as_deref()]
+        [Some(image_path), caption.as_deref(), Some(file), member.as_deref(), Some(&stamp.0), json.as_deref()]
     }
 
     /// `None` if a cell that every row has is null.
-    pub fn from_cells(cells: [Option<String>; COLUMNS.len()]) -> Option<Self> {
+    pub(super) fn from_cells(cells: [Option<String>; COLUMNS.len()]) -> Option<Self> {
         let [image_path, caption, file, member, stamp, json] = cells;
         Some(Self {
             image_path: image_path?,
             caption,
             location: Location { file: file?, member },
-            stamp: stamp?,
+            stamp: Stamp(stamp?),
             json,
         })
     }
@@ -47,43 +53,75 @@ impl Row {
         parts.map_or((Path::new(""), ""), |(file, rest)| (Path::new(file), rest))
     }
 
-    /// Whether the file has moved with the working folder: it is gone from its place, and one of
-    /// its size is where its relative name leads now.
-    pub fn has_moved(&self) -> bool {
-        let given = self.given().0;
-        given.is_relative()
-            && self.location.file().try_exists().is_ok_and(|exists| !exists)
-            && given.metadata().is_ok_and(|file| self.stamp.starts_with(&format!("{}@", file.len())))
+    /// The values of the columns that come from `json`.
+    pub(super) fn fields(&self) -> Fields {
+        self.json.as_deref().and_then(|json| fields::parse(json).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn text_bytes(&self) -> usize {
+        self.cells().into_iter().flatten().map(str::len).sum()
+    }
+}
+
+/// The size and modification time of an image or its tar, then those of its caption and JSON, and last
+/// the first file's inode: `SIZE@TIME SIZE@TIME #INODE@BIRTH`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp(pub String);
+
+impl Stamp {
+    /// All but the inode. While this stays the same, so does the image.
+    pub fn times(&self) -> &str {
+        self.0.split(" #").next().unwrap_or_default()
+    }
+
+    /// The size and modification time of the image or its tar alone.
+    pub fn file_time(&self) -> &str {
+        self.0.split(' ').next().unwrap_or_default()
+    }
+
+    /// The inode, with its time of birth if the file system keeps that. Version 1 has none.
+    pub fn inode(&self) -> Option<&str> {
+        Some(self.0.split_once(" #")?.1)
+    }
+
+    /// As a store of `version` holds it.
+    pub(super) fn in_version(mut self, version: u64) -> Self {
+        if version == 1 {
+            self.0.truncate(self.times().len());
+        }
+        self
     }
 }
 
 /// What makes two inputs the same one: an absolute path, and for a tar the name inside it.
 #[derive(Clone, Debug, Hash, Serialize, Deserialize)]
-pub(crate) struct Location {
+pub struct Location {
     file: String,
     member: Option<String>,
 }
 
 impl Location {
-    pub fn new(file: &Path, member: Option<&Path>) -> Self {
+    pub(crate) fn new(file: &Path, member: Option<&Path>) -> Self {
         Self { file: encode(file), member: member.map(encode) }
     }
 
+    /// The image, or the tar or Parquet file that holds it.
     pub fn file(&self) -> PathBuf {
         decode(&self.file)
     }
 
+    /// The image's name inside the file.
     pub fn member(&self) -> Option<PathBuf> {
         self.member.as_deref().map(decode)
     }
 }
 
 /// A path as text that [`decode`] restores exactly: `%` and bytes that are not UTF-8 become `%XX`.
-pub(crate) fn encode(path: &Path) -> String {
+pub(super) fn encode(path: &Path) -> String {
     escape(path, "%", |valid| valid.replace('%', "%25"))
 }
 
-pub(crate) fn decode(text: &str) -> PathBuf {
+pub(super) fn decode(text: &str) -> PathBuf {
     OsString::from_vec(percent_encoding::percent_decode_str(text).collect()).into()
 }
 

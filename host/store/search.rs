@@ -3,63 +3,43 @@
 use half::f16;
 use rayon::prelude::*;
 
-use super::Store;
-use super::part::{ALL_PARTS, IMAGES, METADATA, Part};
-use super::row::Row;
-use crate::Result;
+use super::Snapshot;
 
 /// The rows that one thread scores at a time.
 const CHUNK_ROWS: usize = 1024;
 
-struct Candidate {
-    cosine: f32,
-    part: u64,
-    row: usize,
+/// A row that a search found.
+#[derive(Clone, Copy, Debug)]
+pub struct Match {
+    /// Its number in the snapshot.
+    pub row: usize,
+    /// The cosine similarity of its embedding and the query.
+    pub cosine: f32,
 }
 
-impl Store {
-    /// The `top` images nearest to `query`, which has unit length. Ties keep the store's order.
-    pub(crate) fn search(&self, query: &[f32], top: usize) -> Result<Vec<(Row, f32)>> {
-        assert_eq!(query.len(), self.model().dimensions);
-        loop {
-            let before = self.numbers(METADATA, &ALL_PARTS)?;
-            let hits = self.parts(&ALL_PARTS).and_then(|parts| self.search_parts(&parts, query, top));
-            // `index` may have replaced a part under us.
-            if hits.is_ok() || self.numbers(METADATA, &ALL_PARTS)? == before {
-                return hits;
-            }
-        }
-    }
-
-    fn search_parts(&self, parts: &[Part], query: &[f32], top: usize) -> Result<Vec<(Row, f32)>> {
+impl Snapshot {
+    /// The `top` rows nearest to `query`, which has unit length, best first. Ties keep the store's order.
+    pub fn nearest(&self, query: &[f32], top: usize) -> Vec<Match> {
+        assert_eq!(query.len(), self.dimensions);
+        let order = |a: &Match, b: &Match| b.cosine.total_cmp(&a.cosine).then(a.row.cmp(&b.row));
         let (mut best, mut threshold) = (Vec::new(), f32::NEG_INFINITY);
-        for part in parts {
-            let matrix = self.matrix(IMAGES, part)?;
-            let mut cosines = vec![0.0; part.rows];
-            (cosines.par_chunks_mut(CHUNK_ROWS), matrix.values().par_chunks(CHUNK_ROWS * query.len()))
+        for open in &self.parts {
+            let mut cosines = vec![0.0; open.part.rows];
+            (cosines.par_chunks_mut(CHUNK_ROWS), open.images.values().par_chunks(CHUNK_ROWS * query.len()))
                 .into_par_iter()
                 .for_each(|(cosines, rows)| score(rows, query, cosines));
 
-            let contenders = cosines.into_iter().enumerate().filter(|&(_, cosine)| cosine > threshold);
-            best.extend(contenders.map(|(row, cosine)| Candidate { cosine, part: part.number, row }));
+            let scored = (open.first_row..).zip(cosines).map(|(row, cosine)| Match { row, cosine });
+            best.extend(scored.filter(|found| found.cosine > threshold));
             if best.len() > top {
-                let order = |a: &Candidate, b: &Candidate| {
-                    b.cosine.total_cmp(&a.cosine).then((a.part, a.row).cmp(&(b.part, b.row)))
-                };
                 threshold = best.select_nth_unstable_by(top, order).1.cosine;
                 best.truncate(top);
             }
         }
-
-        best.sort_unstable_by_key(|candidate| (candidate.part, candidate.row));
-        let mut hits = Vec::new();
-        for in_part in best.chunk_by(|a, b| a.part == b.part) {
-            let indices: Vec<_> = in_part.iter().map(|candidate| candidate.row).collect();
-            let rows = self.table(in_part[0].part)?.select(&indices)?;
-            hits.extend(rows.into_iter().zip(in_part).map(|(row, found)| (row, found.cosine)));
-        }
-        hits.sort_by(|a, b| b.1.total_cmp(&a.1));
-        Ok(hits)
+        best.sort_unstable_by(order);
+        // Rounding to float16 can leave an embedding a little longer than 1.
+        best.iter_mut().for_each(|found| found.cosine = found.cosine.clamp(-1.0, 1.0));
+        best
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use memmap2::Mmap;
 use tempfile::NamedTempFile;
 
 use super::{At, if_present};
@@ -27,13 +28,13 @@ impl Staging {
 }
 
 /// A file that is deleted unless it is renamed, and that gets the permissions of any other.
-pub(crate) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Gives each file its name, in order. The slow steps come before and after the renames, so that
 /// the files appear within microseconds of each other.
-pub(crate) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
+pub(super) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
     let mut closed = Vec::new();
     for (file, path) in files {
         file.as_file().sync_all().at(&path)?;
@@ -51,7 +52,14 @@ pub(crate) fn publish(files: Vec<(NamedTempFile, PathBuf)>) -> Result<()> {
     published.iter().try_for_each(|path| sync_folder(folder_of(path)))
 }
 
-pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
+/// Maps a finished file into memory. The map outlasts the file's name, and takes no file descriptor.
+pub(super) fn map(path: &Path) -> Result<Mmap> {
+    let file = File::open(path).at(path)?;
+    // SAFETY: a store's files are never written once they are finished, only unlinked.
+    unsafe { Mmap::map(&file) }.at(path)
+}
+
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         // Some network file systems cannot sync a folder.
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {

@@ -1,4 +1,4 @@
-//! Adds parts to one shard of a store: locking, recovery after a crash, and the final tidying.
+//! Adds parts to one shard of a store, under its lock.
 
 use std::fs::{self, File, TryLockError};
 use std::ops::Range;
@@ -11,30 +11,34 @@ use half::f16;
 use super::draft::Draft;
 use super::fields::{Fields, Schema};
 use super::manifest::{Manifest, ModelRecord};
-use super::part::{ALL_PARTS, FILES, IMAGES, METADATA, Part, PartFile, TEXTS, parts_of_shard};
+use super::part::{FILES, PartFile, parts_of_shard};
+use super::recovery::{Recovered, recover};
+use super::rewriting::union;
 use super::row::Row;
-use super::staging::{Staging, publish};
-use super::{At, Store, npy, table};
+use super::staging::Staging;
+use super::{At, PRIVATE_FOLDER, Snapshot, Store};
 use crate::{Error, Result};
 
-/// Locks, unfinished files and whatever else is of no use to a reader.
-pub(crate) const PRIVATE_FOLDER: &str = ".ferroclip";
+/// A part closes at this much text however few its rows, so that rewriting it stays quick.
+pub(super) const MAX_PART_BYTES: usize = 256 << 20;
+pub(super) const MAX_PART_ROWS: usize = 1 << 16;
 
 /// When a run closes a part, by how many it has closed. The first are small, so that a job that is
 /// killed early has still got somewhere; later ones are large, so that there are few files.
 fn part_limits(closed: u32) -> (usize, Duration) {
-    (256 << closed.min(8), Duration::from_secs(5 << closed.min(6)))
+    (MAX_PART_ROWS >> 8u32.saturating_sub(closed), Duration::from_secs(5 << closed.min(6)))
 }
 
 /// The one writer of a shard. Dropping it without `finish` loses only the part in hand.
 pub struct Writer {
-    pub(crate) store: Store,
+    pub(super) store: Store,
     pub(super) staging: Staging,
     pub(super) shard: u32,
     /// The numbers not yet used.
     free: Range<u64>,
-    schema: Schema,
-    with_texts: bool,
+    pub(super) schema: Schema,
+    pub(super) with_texts: bool,
+    warnings: Vec<Error>,
     draft: Option<(Draft, Instant)>,
     closed: u32,
     /// The previous part, which goes to disk while the next is filled.
@@ -72,10 +76,8 @@ impl Writer {
         let store = Store::open(folder)?;
         check(&store, &model, shard, shards)?;
 
-        let mut free = parts_of_shard(shard);
-        let parts = recover(&store, &free)?;
+        let Recovered { parts, free, warnings } = recover(&store, parts_of_shard(shard))?;
         let (schema, with_texts) = union(&parts);
-        free.start = parts.last().map_or(free.start, |last| last.number + 1);
         Ok(Self {
             store,
             staging,
@@ -83,6 +85,7 @@ impl Writer {
             free,
             schema,
             with_texts,
+            warnings,
             draft: None,
             closed: 0,
             committing: None,
@@ -91,16 +94,26 @@ impl Writer {
         })
     }
 
-    /// This shard's parts.
-    pub(crate) fn parts(&self) -> Result<Vec<Part>> {
-        self.store.parts(&parts_of_shard(self.shard))
+    /// The store that is being written.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// One for each part that lacked a file when the shard was opened.
+    pub fn warnings(&self) -> &[Error] {
+        &self.warnings
+    }
+
+    /// The rows that this shard holds now.
+    pub(crate) fn snapshot(&self) -> Result<Snapshot> {
+        Snapshot::of(&self.store, self.store.list(&parts_of_shard(self.shard), true)?.parts)
     }
 
     /// Adds a row, whose JSON holds `fields`.
     pub(crate) fn push(
         &mut self,
-        row: &Row,
-        fields: &Fields,
+        row: Row,
+        fields: Fields,
         image: &[f16],
         text: Option<&[f16]>,
     ) -> Result<()> {
@@ -108,12 +121,13 @@ impl Writer {
             Some(draft) => draft,
             None => (self.new_draft()?, Instant::now()),
         };
-        draft.push(row, image, text)?;
-        self.schema.add_record(fields);
+        let row = Row { stamp: row.stamp.in_version(self.store.version()), ..row };
+        self.schema.add_record(&fields);
+        draft.push(row, fields, &self.schema, image, text)?;
         self.with_texts |= text.is_some();
 
         let (max_rows, max_age) = part_limits(self.closed);
-        if draft.rows >= max_rows || started.elapsed() >= max_age {
+        if draft.rows >= max_rows || draft.text_bytes >= MAX_PART_BYTES || started.elapsed() >= max_age {
             return self.close(draft);
         }
         self.draft = Some((draft, started));
@@ -121,32 +135,14 @@ impl Writer {
         if self.committing.as_ref().is_some_and(JoinHandle::is_finished) { self.wait() } else { Ok(()) }
     }
 
-    /// Takes the rows out of `part` for which `keep` is false.
-    pub(crate) fn retain(&mut self, part: &Part, keep: &[bool]) -> Result<()> {
-        if keep.contains(&true) {
-            let images = self.store.matrix(IMAGES, part)?;
-            let texts = part.notes.captions.then(|| self.store.matrix(TEXTS, part)).transpose()?;
-            let mut draft = self.new_draft()?;
-            // From the moment that the new part exists, readers pass over the old one.
-            draft.notes.replaces = Some(part.number);
-            for (index, row) in self.store.table(part.number)?.rows().enumerate() {
-                let row = row?;
-                if keep[index] {
-                    let text = texts.as_ref().filter(|_| row.caption.is_some());
-                    draft.push(&row, images.row(index), text.map(|texts| texts.row(index)))?;
-                }
-            }
-            draft.commit(&self.schema, self.with_texts)?;
-        }
-        self.store.remove_part(part.number)
-    }
-
-    /// Commits the part in hand. The last writer to finish also gives all parts the same shape.
+    /// Commits the part in hand, and merges small ones. The last writer to finish also gives all parts the
+    /// same shape.
     pub(crate) fn finish(mut self) -> Result<()> {
         if let Some((draft, _)) = self.draft.take() {
             self.close(draft)?;
         }
         self.wait()?;
+        self.merge_small_parts()?;
         self.store_lock.unlock().at(&self.store.folder)?;
         match self.store_lock.try_lock() {
             Ok(()) => self.harmonise(),
@@ -155,28 +151,7 @@ impl Writer {
         }
     }
 
-    /// Other tools expect the same columns in every part, and text embeddings in all or none. No row
-    /// changes here, and each file is replaced in one step.
-    fn harmonise(&self) -> Result<()> {
-        let (store, parts) = (&self.store, self.store.parts(&ALL_PARTS)?);
-        let (schema, captions) = union(&parts);
-        let texts = store.numbers(TEXTS, &ALL_PARTS)?;
-        for part in &parts {
-            if (captions || !texts.is_empty()) && !part.notes.captions && !texts.contains(&part.number) {
-                let path = store.path(TEXTS, part.number);
-                let zeros = npy::Writer::new(self.staging.file()?, store.model().dimensions);
-                publish(vec![(zeros.finish(part.rows).at(&path)?, path)])?;
-            }
-            if part.schema != schema {
-                let (path, file) = (store.path(METADATA, part.number), self.staging.file()?);
-                table::write(file.as_file(), &path, &schema, part.notes, store.table(part.number)?.rows())?;
-                publish(vec![(file, path)])?;
-            }
-        }
-        Ok(())
-    }
-
-    fn new_draft(&mut self) -> Result<Draft> {
+    pub(super) fn new_draft(&mut self) -> Result<Draft> {
         let number =
             self.free.next().ok_or("this shard has used up its part numbers").at(&self.store.folder)?;
         Draft::new(&self.store, &self.staging, number)
@@ -235,32 +210,4 @@ fn lock(folder: &Path, shard: u32, shards: u32) -> Result<(File, File)> {
     })?;
     store_lock.lock_shared().map_err(cannot_lock)?;
     Ok((shard_lock, store_lock))
-}
-
-/// Removes every file in `range` that belongs to no whole part, and returns the whole ones.
-fn recover(store: &Store, range: &Range<u64>) -> Result<Vec<Part>> {
-    let [metadata, texts, images] = FILES.map(|file| store.numbers(file, range));
-    let (metadata, texts, images) = (metadata?, texts?, images?);
-    let mut parts = store.parts(range)?;
-    parts.retain(|part| {
-        images.contains(&part.number) && (texts.contains(&part.number) || !part.notes.captions)
-    });
-    for &number in &(&(&metadata | &texts) | &images) {
-        if parts.binary_search_by_key(&number, |part| part.number).is_err() {
-            store.remove_part(number)?;
-        }
-    }
-    // Rows that a damaged file has lost must not count as done.
-    for part in &parts {
-        store.matrix(IMAGES, part)?;
-        texts.contains(&part.number).then(|| store.matrix(TEXTS, part)).transpose()?;
-    }
-    Ok(parts)
-}
-
-/// The columns of all `parts` together, and whether any has captions.
-fn union(parts: &[Part]) -> (Schema, bool) {
-    let mut schema = Schema::default();
-    parts.iter().for_each(|part| schema.add_schema(&part.schema));
-    (schema, parts.iter().any(|part| part.notes.captions))
 }

@@ -32,10 +32,22 @@ fn assert_parts_whole(sandbox: &Sandbox, store: &str) {
 #[test]
 fn killed_at_random_moments_a_job_ends_with_every_row_once() {
     let sandbox = collection();
+    assert_kills_lose_nothing(&sandbox);
+    sandbox.assert_holds("undisturbed", 0..IMAGES);
+}
+
+#[test]
+fn killed_at_random_moments_a_job_on_parquet_files_ends_with_every_row_once() {
+    let (sandbox, ten_rows) = (Sandbox::new(), fs::read(fixture("parquet/hugging-face.parquet")).unwrap());
+    (0..IMAGES / 10).for_each(|number| sandbox.write(format!("in/{number}.parquet"), &ten_rows));
+    assert_kills_lose_nothing(&sandbox);
+}
+
+/// However often `embed in` is killed, it ends with the rows of a job that never was.
+fn assert_kills_lose_nothing(sandbox: &Sandbox) {
     let start = Instant::now();
     sandbox.run("embed in --out undisturbed").counts(IMAGES, 0, 0);
     let (whole_run, expected) = (start.elapsed(), sandbox.rows("undisturbed"));
-    sandbox.assert_holds("undisturbed", 0..IMAGES);
 
     let mut random = fastrand::Rng::with_seed(6);
     let (mut kills, mut kills_midway) = (0, 0);
@@ -48,7 +60,7 @@ fn killed_at_random_moments_a_job_ends_with_every_row_once() {
             if job.wait().unwrap().success() {
                 break;
             }
-            assert_parts_whole(&sandbox, &store);
+            assert_parts_whole(sandbox, &store);
             kills += 1;
             kills_midway += usize::from(!sandbox.files(format!("{store}/metadata")).is_empty());
         }
@@ -69,19 +81,54 @@ fn killed_at_random_moments_a_job_ends_with_every_row_once() {
     }
 }
 
-/// These moments are too short for a random kill to find.
+/// As an unfinished copy leaves it, or a kill at a moment too short for a random one to find.
 #[test]
-fn a_part_that_lacks_a_file_is_done_again() {
+fn a_part_that_lacks_a_file_is_named_set_aside_and_done_again() {
     let sandbox = collection();
     sandbox.run("embed in --out out").counts(IMAGES, 0, 0);
     for folders in [&["metadata"][..], &["metadata", "text_emb"], &["text_emb"], &["img_emb"]] {
-        let lost = read_table(sandbox.files("out/metadata").last().unwrap()).len();
-        for folder in folders {
-            fs::remove_file(sandbox.files(format!("out/{folder}")).last().unwrap()).unwrap();
-        }
-        sandbox.run("embed in --out out").counts(lost, IMAGES - lost, 0);
+        let last = |folder: &str| sandbox.files(format!("out/{folder}")).pop().unwrap();
+        let (lost, missing) = (read_table(&last("metadata")).len(), last(folders[0]));
+        let images = (fs::read(last("img_emb")).unwrap(), last("img_emb"));
+        folders.iter().for_each(|folder| fs::remove_file(last(folder)).unwrap());
+        let warning =
+            format!("warning: out/{}/{}: missing", folders[0], missing.file_name().unwrap().display());
+
+        // A search needs no text embeddings.
+        let (search, harmed) = (sandbox.run("search cat --index out --top 9999"), folders != ["text_emb"]);
+        assert_eq!(search.stderr.contains(&warning), harmed, "{}", search.stderr);
+        assert_eq!(search.succeeded().lines().count(), if harmed { IMAGES - lost } else { IMAGES });
+
+        let run = sandbox.run("embed in --out out");
+        run.counts(lost, IMAGES - lost, 0);
+        assert!(run.stderr.contains(&warning), "{run:?}");
+        let aside = sandbox.path("out/.ferroclip/incomplete/img_emb").join(images.1.file_name().unwrap());
+        assert!(folders == ["img_emb"] || fs::read(aside).unwrap() == images.0);
+        assert!(!missing.exists(), "a file that came late would join another part");
     }
     sandbox.assert_holds("out", 0..IMAGES);
+}
+
+#[test]
+fn a_merge_that_was_killed_before_it_removed_the_old_parts_shows_each_image_once() {
+    let sandbox = Sandbox::new();
+    for id in 0..9 {
+        if id == 8 {
+            sandbox.copy("out", "unmerged");
+        }
+        sandbox.write_all("in", &samples([id]));
+        sandbox.run("index in --index out").counts(1, id, 0);
+    }
+    assert_eq!(sandbox.files("out/metadata").len(), 1);
+    for folder in ["img_emb", "text_emb", "metadata"] {
+        sandbox.copy(format!("unmerged/{folder}"), "out");
+    }
+    fs::remove_file(&sandbox.files("out/metadata")[0]).unwrap();
+    let (search, index) = (sandbox.run("search cat --index out"), sandbox.run("index in --index out"));
+    assert!(!search.stderr.contains("warning") && !index.stderr.contains("warning"));
+    assert_eq!(search.succeeded().lines().count(), 9);
+    index.counts(0, 9, 0);
+    sandbox.assert_holds("out", 0..9);
 }
 
 #[test]
@@ -104,7 +151,7 @@ fn an_index_killed_while_replacing_a_part_shows_each_image_once() {
 fn a_full_disk_stops_the_job_and_the_same_command_carries_on() {
     let sandbox = collection();
     // Too small for the manifest, for any part, and for all but the first.
-    for (bytes, parts) in [(10, 0), (4_000, 0), (70_000, 1)] {
+    for (bytes, parts) in [(10, 0), (4_000, 0), (40_000, 1)] {
         let mut command = sandbox.command("embed in --out out");
         let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
         // SAFETY: `setrlimit` is a bare system call, which is allowed between fork and exec.

@@ -97,6 +97,42 @@ impl Sandbox {
         self.command(words).output().unwrap().into()
     }
 
+    /// Runs the program from a folder inside the sandbox.
+    pub fn run_in(&self, folder: &str, words: &str) -> Run {
+        self.command(words).current_dir(self.path(folder)).output().unwrap().into()
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    pub fn remove(&self, path: &str) {
+        let path = self.path(path);
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+    }
+
+    /// Copies a file or a folder, with its modification times.
+    pub fn copy(&self, from: impl AsRef<Path>, to: &str) {
+        let copied = Command::new("cp").arg("-pR").args([self.path(from), self.path(to)]).status();
+        assert!(copied.unwrap().success());
+    }
+
+    /// Gives a file the modification time that all files have if an archive kept none of their own.
+    pub fn backdate(&self, path: impl AsRef<Path>) {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_700_000_000);
+        File::open(self.path(path)).unwrap().set_modified(time).unwrap();
+    }
+
+    /// Begins a store of a `version` of the format: a writer keeps to that of the manifest that it finds.
+    pub fn begin_store(&self, store: &str, version: u32) {
+        if version == 1 {
+            self.write(
+                format!("{store}/manifest.json"),
+                fs::read(fixture("store-v1/manifest.json")).unwrap(),
+            );
+        }
+    }
+
     /// The files of one of a store's folders, sorted as text as clip-retrieval's tools sort them.
     pub fn files(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();

@@ -1,6 +1,7 @@
 //! `index` follows a folder, and forgets only on evidence.
 
 use std::fs;
+use std::io::Write;
 
 use crate::harness::*;
 
@@ -92,20 +93,58 @@ fn an_index_holds_many_folders_and_can_drop_one() {
 }
 
 #[test]
-fn a_collection_that_moved_with_the_working_folder_is_not_stored_twice() {
+fn what_a_walk_passes_over_keeps_its_rows_until_it_changes_or_goes() {
     let sandbox = Sandbox::new();
-    sandbox.write_all("a/in", &samples(0..2));
-    sandbox.write("a/in/0.tar", tar(&samples(2..4)));
-    let run =
-        |folder, words| Run::from(sandbox.command(words).current_dir(sandbox.path(folder)).output().unwrap());
-    run("a", "index in --index ../out").counts(4, 0, 0);
-    fs::rename(sandbox.path("a"), sandbox.path("b")).unwrap();
-    run("b", "embed in --out ../out").counts(0, 4, 0);
-    run("b", "index in --index ../out").counts(4, 0, 0);
-    sandbox.assert_holds("out", 0..4);
+    sandbox.write_all("in", &samples(0..1));
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&tar(&samples(1..3))).unwrap();
+    sandbox.write("in/x.tar.gz", gzip.finish().unwrap());
+    sandbox.write("in/a.dat", image(3));
+    sandbox.write("in/b.dat", image(4));
+    sandbox.run("embed in/x.tar.gz in/a.dat in/b.dat in --out out").counts(5, 0, 0);
+    sandbox.run("index in --index out").succeeded();
+    assert_eq!(sandbox.rows("out").len(), 5);
 
-    // While the first is still there, the same names elsewhere are other images.
-    sandbox.write_all("c/in", &samples(0..2));
-    run("c", "index in --index ../out").counts(2, 0, 0);
-    assert_eq!(sandbox.rows("out").len(), 6);
+    sandbox.write("in/a.dat", "no longer an image");
+    sandbox.remove("in/b.dat");
+    sandbox.run("index in --index out").succeeded();
+    sandbox.assert_holds("out", 0..3);
+}
+
+#[test]
+fn excluding_deletes_no_row_unless_that_is_asked_for() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..2));
+    sandbox.write_all("in/@eaDir", &samples([2]));
+    sandbox.write_all("in/drafts", &samples([3]));
+    sandbox.write("in/a.tar", tar(&samples(4..6)));
+    sandbox.write("in/film.mp4", "a video");
+    sandbox.run("index in --index out --all").counts(6, 0, 0);
+
+    let command = "index in --index out --exclude drafts --exclude 0000[15].png";
+    for words in [command.into(), format!("{command} --forget-missing")] {
+        let run = sandbox.run(&words);
+        run.counts(0, 2, 0);
+        for line in ["kept 4 now excluded", " excluded, as trash", "1 .mp4"] {
+            assert!(run.stderr.contains(line), "{run:?}");
+        }
+        sandbox.assert_holds("out", 0..6);
+    }
+    sandbox.run(&format!("{command} --forget-excluded")).counts(0, 2, 0);
+    sandbox.assert_holds("out", [0, 4]);
+}
+
+#[test]
+fn many_small_updates_leave_few_parts() {
+    for version in [1, 2] {
+        let sandbox = Sandbox::new();
+        sandbox.begin_store("out", version);
+        for id in 0..30 {
+            sandbox.write_all("in", &samples([id]));
+            sandbox.run("index in --index out").counts(1, id, 0);
+            assert!(sandbox.files("out/metadata").len() <= 8);
+        }
+        sandbox.assert_holds("out", 0..30);
+        assert!(sandbox.rows("out").iter().map(Row::id).eq(0..30));
+    }
 }

@@ -98,7 +98,7 @@ fn what_ferroclip_did_not_write_is_left_alone() {
     for (file, contents, cause) in [
         ("a/img_emb/img_emb_00000000000.npy", "theirs", "did not write"),
         ("b/manifest.json", r#"{"name": "a web app"}"#, "not the manifest"),
-        ("c/manifest.json", r#"{"format": "ferroclip-embeddings", "version": 2}"#, "format version 2"),
+        ("c/manifest.json", r#"{"format": "ferroclip-embeddings", "version": 3}"#, "format version 3"),
         ("d", "a file", "Not a directory"),
     ] {
         sandbox.write(file, contents);
@@ -107,23 +107,59 @@ fn what_ferroclip_did_not_write_is_left_alone() {
     }
 }
 
-/// `tests/fixtures/store-v1` was written by the first release. Never regenerate it.
 #[test]
-fn a_version_1_store_can_be_searched_and_added_to() {
+fn doubles_are_exact_and_a_cut_emoji_costs_one_character() {
     let sandbox = Sandbox::new();
-    let copied =
-        std::process::Command::new("cp").arg("-r").args([fixture("store-v1"), sandbox.path("out")]).status();
-    assert!(copied.unwrap().success());
-    sandbox.link("model", fixture("tiny-clip").to_str().unwrap());
-    sandbox.link("like.jpg", fixture("inputs/images/rocket-640x427.jpg").to_str().unwrap());
-    let hits =
-        json_lines(&sandbox.run("search --like like.jpg --index out --model model --json").succeeded());
-    assert_eq!((hits.len(), &hits[0]["image"]), (3, &json!("photos/launches.tar/rocket.jpg")));
-    assert!(hits[0]["cosine"].as_f64().unwrap() > 0.9999);
-
-    sandbox.write_all("in", &samples([7]));
+    sandbox.write("in/a.png", image(0));
+    sandbox
+        .write("in/a.json", r#"{"x": 0.9097462559682401, "title": "a cat \ud83d", "whole": "\ud83d\udc08"}"#);
     sandbox.run("embed in --out out").counts(1, 0, 0);
-    let rows = sandbox.rows("out");
-    assert_eq!((&rows[0].cells["caption"], &rows[0].cells["camera.iso"]), (&json!("a cat"), &json!(200)));
-    assert_eq!((rows.len(), rows[3].id()), (4, 7));
+    let cells = &sandbox.rows("out")[0].cells;
+    assert_eq!(cells["x"].as_f64(), Some(0.9097462559682401));
+    assert_eq!((&cells["title"], &cells["whole"]), (&json!("a cat \u{fffd}"), &json!("🐈")));
+}
+
+/// A part's metadata is begun before its last row is known. These records fill its first row group.
+#[test]
+fn a_column_that_comes_or_widens_late_in_a_part_is_whole() {
+    let sandbox = Sandbox::new();
+    for id in 0..4 {
+        let record = if id < 3 {
+            json!({"n": id, "pad": "x".repeat(3 << 20)})
+        } else {
+            json!({"n": 0.5, "late": true})
+        };
+        sandbox.write(format!("in/{id}.png"), image(id));
+        sandbox.write(format!("in/{id}.json"), record.to_string());
+    }
+    sandbox.run("embed in --out out").counts(4, 0, 0);
+    let cells =
+        Value::from_iter(sandbox.rows("out").iter().map(|row| json!([row.cells["n"], row.cells["late"]])));
+    assert_eq!(cells, json!([[0.0, null], [1.0, null], [2.0, null], [0.5, true]]));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn memory_does_not_grow_with_large_json() {
+    const IMAGES: usize = 1800;
+    const RECORD_BYTES: usize = 500_000;
+    let sandbox = Sandbox::new();
+    sandbox.write("record", json!({"text": "x".repeat(RECORD_BYTES)}).to_string());
+    for id in 0..IMAGES {
+        sandbox.write(format!("in/{id}.png"), image(id));
+        fs::hard_link(sandbox.path("record"), sandbox.path(format!("in/{id}.json"))).unwrap();
+    }
+    let mut command = sandbox.command("embed in --out out --device cpu");
+    let mut job = command.env("RAYON_NUM_THREADS", "2").stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut peak_kib = 0;
+    while job.try_wait().unwrap().is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", job.id())).unwrap();
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
+        peak_kib = peak.unwrap_or(peak_kib);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!((1..IMAGES * RECORD_BYTES / 3 / 1024).contains(&peak_kib), "{peak_kib} KiB");
+    sandbox.run("embed in --out out").counts(0, IMAGES, 0);
 }

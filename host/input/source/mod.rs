@@ -169,6 +169,11 @@ impl Inputs {
         self.left_out.lock().expect("copying cannot panic").clone()
     }
 
+    /// Whether to leave out this `member` of `tar`.
+    pub(crate) fn excludes_member(&self, tar: &Origin, member: &Path) -> bool {
+        self.exclusions.of_members(tar)(member.as_os_str().as_encoded_bytes())
+    }
+
     /// The images alone, without captions, JSON or stamps. A path given twice comes twice.
     pub fn images(&self) -> impl Iterator<Item = Result<Sample, Failure>> + Send + use<> {
         self.read_ahead(false, |_| true)

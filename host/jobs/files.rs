@@ -1,0 +1,40 @@
+//! What the file system says of the inputs, without any being read.
+
+use std::io::{self, ErrorKind};
+use std::ops::ControlFlow::Continue;
+use std::path::Path;
+
+use crate::input::source::{Entry, Inputs, Loose, Origin, absolute, stamp, with_inode};
+use crate::store::Stamp;
+
+/// Whether there is surely nothing at `path`. What cannot be looked at is not missing.
+pub fn is_missing(path: &Path) -> bool {
+    path.metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
+}
+
+/// Whether `old` leads nowhere, or only through a link to `new`.
+pub fn has_left(old: &Path, new: &Path) -> bool {
+    is_missing(old) || absolute(old) == absolute(new)
+}
+
+/// The stamp of a file without sidecars.
+pub fn stamp_file(path: &Path) -> io::Result<Stamp> {
+    path.metadata().map(|file| Stamp(with_inode(stamp(&file), &file)))
+}
+
+/// The image or archive that a walk has met, if it is one, and a function that stamps it.
+pub fn input(entry: &Entry) -> Option<(&Origin, impl FnOnce() -> io::Result<Stamp>)> {
+    let (Entry::Image(Loose { origin, .. }) | Entry::Archive(origin)) = entry else { return None };
+    Some((origin, move || match entry {
+        Entry::Image(image) => image.stamp().map(Stamp),
+        _ => stamp_file(&origin.file),
+    }))
+}
+
+/// Visits all that a walk over `inputs` meets.
+pub fn walk(inputs: &Inputs, mut visit: impl FnMut(Entry)) {
+    let _ = inputs.walk(&mut |entry| {
+        visit(entry);
+        Continue(())
+    });
+}

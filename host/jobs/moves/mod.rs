@@ -1,0 +1,185 @@
+//! Makes rows follow their files to new paths.
+//!
+//! A file with rows is *lost* if it is no longer at its path, and an input without rows is *new*. They are
+//! the same file only on evidence: besides size and modification time, the same inode, or else the same
+//! embedding. The second costs as much as embedding the image again, but for an archive one image will do.
+
+mod folders;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+
+use half::f16;
+
+pub(super) use self::folders::rebased;
+use super::Original;
+use super::digests::DigestSet;
+use super::files::{has_left, input, is_missing, walk};
+use crate::input::source::{Inputs, Origin, absolute};
+use crate::path::path_text;
+use crate::store::{Detail, Location, Row, Snapshot, Stamp, Writer};
+use crate::vector::dot;
+use crate::{Engine, Input, Result};
+
+/// One image's embeddings are this close, on any two devices.
+const SAME_IMAGE: f32 = 0.9999;
+
+/// A file that is no longer where its rows say.
+struct Lost {
+    file: PathBuf,
+    /// The first of its rows, and that row's number.
+    row: Row,
+    number: usize,
+}
+
+/// An input that has no rows.
+struct New {
+    origin: Origin,
+    stamp: Stamp,
+}
+
+type Pair<'a> = (&'a Lost, &'a New);
+
+/// Gives the rows of files that are now among `inputs` their new paths. Returns the number of such files.
+pub fn follow_moves(writer: &Writer, engine: &Engine, inputs: &Inputs) -> Result<usize> {
+    let rows = writer.snapshot()?;
+    if rows.is_empty() {
+        return Ok(0);
+    }
+    let (lost, stored) = find_lost(&rows, inputs)?;
+    if lost.is_empty() {
+        return Ok(0);
+    }
+    let new = find_new(inputs, &stored, &lost);
+
+    let mut unpaired = Unpaired { lost: lost.iter().collect(), new: new.iter().collect() };
+    let by_inode = unpaired.pair_by(|_, stamp| stamp.inode().map(|_| stamp));
+    // An inode is reused, but not with its time of birth. This is the same file, edited since.
+    let edited = unpaired.pair_by(|_, stamp| stamp.inode().filter(|inode| inode.contains('@')));
+    let mut guesses = unpaired.pair_by(|file, stamp| Some((stamp.times(), file.file_name())));
+    guesses.extend(unpaired.pair_by(|_, stamp| Some(stamp.times())));
+    let by_content = same_images(guesses, &rows, engine)?;
+
+    let moved: HashMap<_, _> = by_inode
+        .iter()
+        .chain(&by_content)
+        .map(|&(lost, new)| ((lost.file.clone(), lost.row.stamp.clone()), new))
+        .collect();
+    let left_behind =
+        lost.iter().filter(|lost| !moved.contains_key(&(lost.file.clone(), lost.row.stamp.clone())));
+
+    // Noted first, because rewriting the rows destroys the evidence.
+    let mut folder_moves = writer.folder_moves()?;
+    folder_moves.extend(folders::moved(&[by_inode, edited].concat(), &by_content, left_behind));
+    writer.set_folder_moves(&folder_moves)?;
+
+    writer.relocate(&rows, |row| {
+        let New { origin, stamp } = moved.get(&(row.location.file(), row.stamp.clone()))?;
+        let location = Location::new(&origin.file, row.location.member().as_deref());
+        let image_path = path_text(&origin.given) + row.given().1;
+        Some(Row { image_path, location, stamp: stamp.clone(), caption: None, json: None })
+    })?;
+    Ok(moved.len())
+}
+
+/// The files that are lost, and all files that have rows.
+fn find_lost(rows: &Snapshot, inputs: &Inputs) -> Result<(Vec<Lost>, DigestSet)> {
+    let mut listed = DigestSet::default();
+    walk(inputs, |entry| input(&entry).into_iter().for_each(|(origin, _)| listed.insert(&origin.file)));
+    listed.seal();
+
+    let (mut lost, mut stored, mut seen) = (Vec::new(), DigestSet::default(), HashSet::new());
+    let (mut previous, mut folder) = (None, (PathBuf::new(), false));
+    for (number, row) in rows.rows(Detail::Names).enumerate() {
+        let row = row?;
+        let current = (row.location.file(), row.stamp.clone());
+        if previous.as_ref() == Some(&current) {
+            continue;
+        }
+        let file = &current.0;
+        stored.insert(file);
+        // A folder that was renamed may have left a link under its old name.
+        let mut is_behind_link = || {
+            let parent = file.parent().unwrap_or(file);
+            if folder.0 != parent {
+                folder = (parent.into(), absolute(parent) != parent);
+            }
+            folder.1
+        };
+        if !listed.contains(file) && (is_missing(file) || is_behind_link()) && seen.insert(current.clone()) {
+            lost.push(Lost { file: file.clone(), row, number });
+        }
+        previous = Some(current);
+    }
+    stored.seal();
+    Ok((lost, stored))
+}
+
+/// The new inputs that have something in common with one of `lost`.
+fn find_new(inputs: &Inputs, stored: &DigestSet, lost: &[Lost]) -> Vec<New> {
+    fn clues(stamp: &Stamp) -> impl Iterator<Item = &str> {
+        [stamp.times()].into_iter().chain(stamp.inode())
+    }
+    let sought: HashSet<&str> = lost.iter().flat_map(|lost| clues(&lost.row.stamp)).collect();
+    let mut new = Vec::new();
+    walk(inputs, |entry| {
+        if let Some((origin, stamp)) = input(&entry)
+            && !stored.contains(&origin.file)
+            && let Ok(stamp) = stamp()
+            && clues(&stamp).any(|clue| sought.contains(clue))
+        {
+            new.push(New { origin: origin.clone(), stamp });
+        }
+    });
+    new
+}
+
+struct Unpaired<'a> {
+    lost: Vec<&'a Lost>,
+    new: Vec<&'a New>,
+}
+
+impl<'a> Unpaired<'a> {
+    /// Takes out the pairs that have the same `key`. Several with one key pair up in the order of a walk.
+    fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Path, &'a Stamp) -> Option<K>) -> Vec<Pair<'a>> {
+        let mut waiting = HashMap::<K, VecDeque<&Lost>>::new();
+        for &lost in &self.lost {
+            if let Some(key) = key(&lost.file, &lost.row.stamp) {
+                waiting.entry(key).or_default().push_back(lost);
+            }
+        }
+        let mut pairs: Vec<Pair> = Vec::new();
+        self.new.retain(|&new| {
+            let lost = key(&new.origin.file, &new.stamp).and_then(|key| waiting.get_mut(&key)?.pop_front());
+            let lost = lost.filter(|lost| has_left(&lost.file, &new.origin.file));
+            pairs.extend(lost.map(|lost| (lost, new)));
+            lost.is_none()
+        });
+        let paired: HashSet<usize> = pairs.iter().map(|(lost, _)| lost.number).collect();
+        self.lost.retain(|lost| !paired.contains(&lost.number));
+        pairs
+    }
+}
+
+/// Those of `guesses` in which the new file's image has the embedding of the lost one's.
+fn same_images<'a>(guesses: Vec<Pair<'a>>, rows: &Snapshot, engine: &Engine) -> Result<Vec<Pair<'a>>> {
+    let image = |(lost, new): &Pair| {
+        let original = Original { file: new.origin.file.clone(), member: lost.row.location.member() };
+        // An empty file takes the turn of one that cannot be read.
+        original.input().unwrap_or_else(|_| Input::bytes([]))
+    };
+    let mut same = Vec::new();
+    for (&(lost, new), answer) in guesses.iter().zip(engine.stream(guesses.iter().map(image))) {
+        if answer?.is_ok_and(|embedding| cosine(rows.embedding(lost.number), &embedding) >= SAME_IMAGE) {
+            same.push((lost, new));
+        }
+    }
+    Ok(same)
+}
+
+/// Rounding to float16 has changed the length of `stored` by more than the difference that matters here.
+fn cosine(stored: &[f16], unit: &[f32]) -> f32 {
+    let stored: Vec<f32> = stored.iter().map(|value| value.to_f32()).collect();
+    dot(&stored, unit) / dot(&stored, &stored).sqrt()
+}
