@@ -6,7 +6,7 @@ use std::time::Duration;
 use half::f16;
 
 use super::npy::Matrix;
-use super::part::{ALL_PARTS, IMAGES, Listing, METADATA, Part};
+use super::part::{ALL_PARTS, IMAGES, Listing, METADATA, Part, TEXTS};
 use super::{Detail, Row, Store};
 use crate::{Error, Result};
 
@@ -25,6 +25,8 @@ pub(super) struct OpenPart {
     pub part: Part,
     pub first_row: usize,
     pub images: Matrix,
+    /// If any row has a caption. A fault here is kept for whoever asks for texts, as a search needs none.
+    texts: Option<Result<Matrix>>,
 }
 
 impl Store {
@@ -57,6 +59,7 @@ impl Snapshot {
             snapshot.parts.push(OpenPart {
                 first_row: snapshot.len(),
                 images: store.matrix(IMAGES, &part)?,
+                texts: part.table.notes.captions.then(|| store.matrix(TEXTS, &part)),
                 part,
             });
         }
@@ -82,6 +85,13 @@ impl Snapshot {
     pub fn embedding(&self, row: usize) -> &[f16] {
         let open = &self.parts[self.part_of(row)];
         open.images.row(row - open.first_row)
+    }
+
+    /// The embedding of a row's caption: zeros, or `None`, if it has none. Panics if there is no such row.
+    pub fn text_embedding(&self, row: usize) -> Result<Option<&[f16]>> {
+        let open = &self.parts[self.part_of(row)];
+        let texts = open.texts.as_ref().map(Result::as_ref).transpose().map_err(Error::clone)?;
+        Ok(texts.map(|texts| texts.row(row - open.first_row)))
     }
 
     /// The metadata of every row, in order.

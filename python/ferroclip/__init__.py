@@ -8,6 +8,7 @@ from ._inputs import Image
 from ._jobs import InputError
 from ._model import Model, Score
 from ._native import DEFAULT_MODEL, VERSION, Error
+from ._store import Hit, Metadata, Store
 
 __version__ = VERSION
-__all__ = ["DEFAULT_MODEL", "Error", "Image", "InputError", "Model", "Score"]
+__all__ = ["DEFAULT_MODEL", "Error", "Hit", "Image", "InputError", "Metadata", "Model", "Score", "Store"]

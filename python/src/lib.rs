@@ -8,6 +8,7 @@ mod fork;
 #[allow(dead_code, reason = "its `main` is the binary's")]
 #[path = "../../host/cli/main.rs"]
 mod program;
+mod snapshot;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -58,5 +59,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_class::<engine::Engine>()?;
     module.add_class::<engine::Job>()?;
+    module.add_class::<snapshot::Snapshot>()?;
     module.add_function(wrap_pyfunction!(run_program, module)?)
 }
