@@ -27,7 +27,7 @@ const MOST_TURNED_AWAY: usize = 256;
 /// The most that a connection reads at once, and so the longest headers.
 const READ_BUFFER_BYTES: usize = 128 << 10;
 /// A client that has been silent for this long has sent all that it will.
-const SILENCE: Duration = Duration::from_millis(500);
+const SILENCE: Duration = Duration::from_secs(2);
 /// The wait after a failure to accept, which is mostly for want of file descriptors.
 const PAUSE: Duration = Duration::from_millis(20);
 

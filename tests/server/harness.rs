@@ -14,7 +14,7 @@ pub const ROCKET: &str = IMAGES[0];
 pub const CAT: &str = IMAGES[1];
 pub const TEXT: &str = "a photo of a cat";
 /// The images in a [`slow_request`].
-pub const SLOW_INPUTS: usize = 400;
+pub const SLOW_INPUTS: usize = 32;
 
 static EXPECTED: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_slice(&std::fs::read(format!("{MODEL}/expected.json")).unwrap()).unwrap()

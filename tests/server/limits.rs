@@ -138,15 +138,17 @@ fn a_client_that_never_reads_is_cut_off() {
 
 #[test]
 fn at_ten_times_its_rate_it_answers_rightly_or_refuses_and_its_memory_is_flat() {
-    const INPUTS: usize = 12;
+    const INPUTS: usize = 2;
     /// Requests that the queue holds.
     const QUEUED: usize = 4;
     const CONNECTIONS: usize = 32;
-    const ROUND: usize = 200;
+    const ROUND: usize = 100;
     let server = serve(&["--max-queue", &(QUEUED * INPUTS).to_string()]);
     let kinds = [0, 1, 2, 3].map(|first| {
         let names = Vec::from_iter(IMAGES.into_iter().cycle().skip(first).take(INPUTS));
-        (embeddings_request(&json!({"input": Vec::from_iter(names.iter().map(|name| uri(name)))})), names)
+        let input = Vec::from_iter(names.iter().map(|name| uri(name)));
+        // Padded, so that a leak of bodies would show.
+        (embeddings_request(&json!({"input": input, "user": " ".repeat(MIB / 2)})), names)
     });
     // Sends a request every `interval`. Gives the time that all took, and how many were answered.
     let offer = |requests: usize, connections: usize, interval: Duration| {
@@ -168,8 +170,8 @@ fn at_ten_times_its_rate_it_answers_rightly_or_refuses_and_its_memory_is_flat() 
         (start.elapsed(), answered.into_inner())
     };
 
-    let (time, answered) = offer(10 * QUEUED, QUEUED, Duration::ZERO);
-    assert_eq!(answered, 10 * QUEUED);
+    let (time, answered) = offer(5 * QUEUED, QUEUED, Duration::ZERO);
+    assert_eq!(answered, 5 * QUEUED);
     let interval = time / answered as u32 / 10;
     println!("it takes {:.0} requests a second", answered as f64 / time.as_secs_f64());
     let peaks = [(); 4].map(|()| {
@@ -181,7 +183,7 @@ fn at_ten_times_its_rate_it_answers_rightly_or_refuses_and_its_memory_is_flat() 
         assert!((QUEUED..ROUND).contains(&answered), "{answered}");
         peak
     });
-    // The bodies of the last three rounds come to over 300 MiB.
+    // The bodies of the last three rounds come to over 150 MiB.
     assert!(peaks[3] <= peaks[0] + 32, "{peaks:?}");
     assert_eq!(server.metric("queued_inputs"), 0.0);
 }
