@@ -54,7 +54,7 @@ enum Command {
     Index(index::Args),
     /// Find images by a text, an image or both
     Search(search::Args),
-    /// Serve embeddings over HTTP, in OpenAI's form
+    /// Serve embeddings over HTTP, in OpenAI's form, and a search page
     Serve(serve::Args),
     /// Run a small untrained model, one plain kernel a step, on the CPU and the GPU
     Tutorial,

@@ -1,17 +1,20 @@
-//! `ferroclip serve`: embeddings over HTTP.
+//! `ferroclip serve`: embeddings over HTTP, and a search page.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use ferroclip::unstable::Store;
 use ferroclip::unstable::server::{Limits, Settings, serve};
 use ferroclip::{Engine, Error, Input};
 use futures_util::future::select;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::collect::load_model_of;
 use crate::options::Shared;
 use crate::output::{self, Outcome, note};
 
@@ -24,6 +27,9 @@ const BACKLOG: u32 = 4096;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Also serve a search page for this folder, made by `index` or by `embed --out`
+    #[arg(long, value_name = "PATH")]
+    index: Option<PathBuf>,
     /// The address to listen at
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
@@ -67,6 +73,7 @@ const EXAMPLES: &str = "\
 Examples:
   ferroclip serve
   curl localhost:8000/v1/embeddings -d '{\"input\": [\"a red bicycle\"]}'
+  ferroclip serve --index photos.index
   FERROCLIP_API_KEY=secret ferroclip serve --host 0.0.0.0 --port 8080";
 
 impl LimitArgs {
@@ -89,14 +96,19 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
         |cause| Error::Invalid(format!("cannot serve at {}:{}: {cause}", args.host, args.port));
     // A port that is taken is reported before a long download, but nobody is let in until the model is ready.
     let (socket, address) = bind(&args.host, args.port).map_err(cannot_serve)?;
-    let engine = shared.load()?;
+    let (engine, index) = match args.index.as_deref().map(Store::open).transpose()? {
+        Some(store) => (load_model_of(&store, shared.model.as_deref(), shared)?, Some(store.snapshot()?)),
+        None => (shared.load()?, None),
+    };
+    index.iter().flat_map(|rows| rows.warnings()).for_each(output::warning);
     warm_up(&engine)?;
 
     if key.is_none() && !address.ip().to_canonical().is_loopback() {
-        note(format!("warning: anyone who can reach {address} may use this server: set {KEY_VARIABLE}"));
+        output::warning(format!("anyone who can reach {address} may use this server: set {KEY_VARIABLE}"));
     }
     let hosts = args.allow_host.into_iter().chain([args.host.clone()]).collect();
     let settings = Settings {
+        index,
         limits: args.limits.for_engine(&engine),
         key,
         hosts,

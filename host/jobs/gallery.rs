@@ -11,9 +11,9 @@ use super::{Hit, Original, cause};
 use crate::Result;
 use crate::error::At;
 
-const STYLE: &str = include_str!("gallery.css");
+pub(crate) const GALLERY_STYLE: &str = include_str!("gallery.css");
 /// The long side, in pixels: sharp on a dense screen.
-const THUMBNAIL_SIDE: u32 = 400;
+pub(crate) const THUMBNAIL_SIDE: u32 = 400;
 const ESCAPED_IN_LINKS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Writes `hits` to `path`, under the heading `query` and beside the images that they are `like`.
@@ -37,7 +37,7 @@ pub fn write_gallery(path: &Path, query: &str, like: &[Original], hits: &[Hit]) 
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-{STYLE}</style>
+{GALLERY_STYLE}</style>
 <header>{example}<div><h1 dir="auto">{title}</h1><p>{count}, by cosine similarity</p></div></header>
 <main>
 {figures}</main>

@@ -13,10 +13,13 @@ mod search;
 
 pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
+pub(crate) use gallery::{GALLERY_STYLE, THUMBNAIL_SIDE};
 pub use index::{Forget, Review, forget_stale};
 pub use model::{check_model, open_writer, revision_of, share_rule};
 pub use moves::follow_moves;
 pub use original::Original;
+pub(crate) use original::THUMBNAILS_AT_ONCE;
+pub(crate) use search::direction;
 pub use search::{Hit, Terms, query, search};
 
 use crate::Error;
@@ -28,7 +31,7 @@ fn location(origin: &Origin) -> Location {
 }
 
 /// An error's message without the name of its file.
-fn cause(error: Error) -> String {
+pub(crate) fn cause(error: Error) -> String {
     match error {
         Error::File { cause, .. } => cause,
         other => other.to_string(),

@@ -18,7 +18,7 @@ use crate::{Error, Input, Result};
 
 const THUMBNAIL_QUALITY: u8 = 80;
 /// Each is decoded at full size first, which for a huge photo takes most of a gigabyte.
-const THUMBNAILS_AT_ONCE: usize = 4;
+pub(crate) const THUMBNAILS_AT_ONCE: usize = 4;
 
 /// An image on disk.
 #[derive(Clone, Debug)]

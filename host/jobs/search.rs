@@ -27,6 +27,11 @@ pub fn query(engine: &Engine, wanted: &Terms, unwanted: &Terms) -> Result<Embedd
             sum.iter_mut().zip(term?).for_each(|(sum, value)| *sum += sign * value);
         }
     }
+    direction(&sum)
+}
+
+/// A `sum` of embeddings, scaled to unit length.
+pub(crate) fn direction(sum: &[f32]) -> Result<Embedding> {
     let length = sum.iter().map(|value| value * value).sum::<f32>().sqrt();
     if length < SHORTEST_QUERY {
         return Err(Error::Invalid("the terms of the search cancel each other out".into()));

@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The engine does the batching. What is left is to read requests, and to refuse those that would
-//! make the server's memory grow without bound.
+//! make the server's memory grow without bound. With an index, `search` adds a page and its routes.
 
 mod admission;
 mod connection;
@@ -16,6 +16,7 @@ mod guard;
 mod inputs;
 mod metrics;
 mod refusal;
+mod search;
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -33,6 +34,7 @@ use self::admission::Quota;
 use self::guard::Guard;
 use self::metrics::Metrics;
 use self::refusal::Refusal;
+use crate::store::Snapshot;
 use crate::{Engine, Error};
 
 /// What a server allows its clients.
@@ -54,6 +56,8 @@ pub struct Limits {
 
 /// How a server is set up.
 pub struct Settings {
+    /// The rows to search, if any. The engine's model must have made them.
+    pub index: Option<Snapshot>,
     /// What it allows its clients.
     pub limits: Limits,
     /// The bearer key that clients must send, if any.
@@ -86,7 +90,7 @@ pub async fn serve(
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let Settings { limits, key, hosts, report } = settings;
+    let Settings { index, limits, key, hosts, report } = settings;
     let service = Arc::new(Service {
         model: engine.identity().name,
         engine,
@@ -99,19 +103,26 @@ pub async fn serve(
         failure: OnceLock::new(),
         report,
     });
-    connection::accept(listener, routes(service.clone()), service, stop).await;
+    connection::accept(listener, routes(service.clone(), index), service, stop).await;
     Ok(())
 }
 
-fn routes(service: Arc<Service>) -> Router {
+fn routes(service: Arc<Service>, index: Option<Snapshot>) -> Router {
+    let no_page = async || Refusal::new(StatusCode::NOT_FOUND, "there is no search page without --index");
+    let (page, searches) = match index {
+        Some(rows) => (search::page(), search::routes(service.clone(), rows)),
+        None => (Router::new().route("/", get(no_page)), Router::new()),
+    };
     let guarded = Router::new()
         .route("/v1/embeddings", post(embeddings::create))
         .route("/embeddings", post(embeddings::create))
         .route("/v1/models", get(models))
         .route("/models", get(models))
         .route("/metrics", get(metrics::report))
+        .merge(searches)
         .route_layer(axum::middleware::from_fn_with_state(service.clone(), guard::require_key));
     guarded
+        .merge(page)
         .route("/health", get(health))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

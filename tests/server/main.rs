@@ -7,3 +7,4 @@ mod forms;
 mod harness;
 mod limits;
 mod operation;
+mod search;

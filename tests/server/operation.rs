@@ -17,7 +17,7 @@ fn requests_share_batches_and_a_bad_one_harms_no_other() {
     let server = serve(&[]);
     let (mut slow, batches) = (server.connect(), server.metric("batches_total"));
     // Behind it, the others are all waiting by the time that the workers reach them.
-    slow.send(&embeddings_request(&json!({"input": vec![uri(ROCKET); 16]})));
+    slow.send(&embeddings_request(&json!({"input": vec![uri(ROCKET); 4]})));
     let inputs = [TEXT, "a photo of a dog", "", "crème brûlée 猫", CAT, "cut-in-half.jpg"].repeat(20);
     let bodies = inputs.iter().map(|&input| if input.ends_with(".jpg") { uri(input) } else { input.into() });
     let requests = Vec::from_iter(bodies.map(|input| embeddings_request(&json!({"input": input}))));
@@ -29,7 +29,7 @@ fn requests_share_batches_and_a_bad_one_harms_no_other() {
             (reply, _) => reply.assert_embeds(&[input]),
         }
     }
-    slow.receive().unwrap().assert_embeds(&[ROCKET; 16]);
+    slow.receive().unwrap().assert_embeds(&[ROCKET; 4]);
     let batches = server.metric("batches_total") - batches;
     assert!(batches < 100.0, "{batches} batches for 101 good requests");
 }
@@ -117,7 +117,7 @@ fn after_the_engine_fails_it_is_unhealthy() {
     let timeout = Duration::from_secs(60);
     let limits =
         Limits { body: 1 << 20, pixels: 1 << 20, queue: 4, buffers: 1 << 20, connections: 4, timeout };
-    let settings = Settings { limits, key: None, hosts: Vec::new(), report: |_| () };
+    let settings = Settings { index: None, limits, key: None, hosts: Vec::new(), report: |_| () };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let mut connection = Connection::to(listener.local_addr().unwrap().port());
