@@ -1,4 +1,4 @@
-//! `ferroclip decode`: reads and decodes images on all cores, and embeds none. No job can be faster.
+//! `ferroclip decode`: reads and decodes images on all cores, and embeds none.
 
 use std::path::PathBuf;
 use std::time::Instant;

@@ -68,7 +68,7 @@ enum Command {
         /// The shell that will load it
         shell: clap_complete::Shell,
     },
-    /// Time decoding alone, for benches/collection.py
+    /// Time the CPU's decoders alone
     #[command(hide = true)]
     Decode(decode::Args),
 }

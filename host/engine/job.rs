@@ -17,6 +17,9 @@ const MOST_SPANS: usize = 8;
 /// The spans under way hold about one part in this many of the process's memory, at most.
 const MEMORY_PARTS: usize = 8;
 
+/// A span that is under way, and how many it counts as.
+type Started = (Request, isize);
+
 /// The end of a [job](Engine::job) that takes its inputs. Dropping it says that there are no more.
 #[derive(Debug)]
 pub struct Feed {
@@ -30,7 +33,7 @@ pub struct Feed {
     position: usize,
     /// How many more spans may start. One with outsized inputs counts as several.
     room: isize,
-    started: Sender<(Request, isize)>,
+    started: Sender<Started>,
     ended: Receiver<isize>,
 }
 
@@ -39,9 +42,9 @@ pub struct Feed {
 #[derive(Debug)]
 pub struct Answers {
     ready: vec::IntoIter<Answer>,
-    awaited: Option<(Request, isize)>,
+    awaited: Option<Started>,
     /// `None` once the job has failed.
-    channels: Option<(Receiver<(Request, isize)>, Sender<isize>)>,
+    channels: Option<(Receiver<Started>, Sender<isize>)>,
 }
 
 pub(super) fn start(engine: &Engine) -> (Feed, Answers) {

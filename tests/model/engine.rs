@@ -64,7 +64,7 @@ fn one_at_a_time(engine: &Engine) -> Vec<Answer> {
 #[track_caller]
 fn assert_same(answer: &Answer, expected: &Answer, least_cosine: f64) {
     match (answer, expected) {
-        (Ok(a), Ok(b)) => assert!(f64::from(cosine(a, b)) >= least_cosine, "cosine {}", cosine(a, b)),
+        (Ok(a), Ok(b)) => assert!(cosine(a, b) >= least_cosine, "cosine {}", cosine(a, b)),
         (Err(a), Err(b)) => assert_eq!(a.to_string(), b.to_string()),
         _ => panic!("{:?} should be {:?}", answer.as_ref().err(), expected.as_ref().err()),
     }

@@ -17,6 +17,8 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rayon::prelude::*;
+
 use self::describe::{Described, Pending};
 use super::digests::DigestSet;
 use super::files::is_missing;
@@ -97,9 +99,10 @@ fn store_rows(
     thread::scope(|scope| {
         scope.spawn(move || {
             let describe = |(pending, embeddings): Embedded| pending.describe(embeddings);
-            embedded
-                .into_iter()
-                .try_for_each(|chunk| to_storer.send(chunk.into_iter().map(describe).collect()).ok())
+            // One core cannot parse JSON that fast, and a few are enough.
+            let describe_all =
+                |chunk: Vec<_>| chunk.into_par_iter().with_min_len(CHUNK_ROWS / 4).map(describe).collect();
+            embedded.into_iter().try_for_each(|chunk| to_storer.send(describe_all(chunk)).ok())
         });
         let storer = scope.spawn(|| write(described, writer, failures, tally, report));
 
