@@ -147,7 +147,6 @@ impl<'a> Decoder<'a> {
     }
 
     /// Width and height as shown.
-    #[cfg(test)]
     pub fn size(&self) -> (u32, u32) {
         shown_size(self.stored, self.orientation)
     }
