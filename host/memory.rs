@@ -7,22 +7,37 @@ use std::path::Path;
 pub fn limit() -> usize {
     // SAFETY: no preconditions.
     let machine = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-    let process = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
-        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: `limit` is there to be written.
-        unsafe { libc::getrlimit(resource, &mut limit) };
-        limit.rlim_cur
-    });
+    let process = [Resource::AddressSpace, Resource::Data].map(own_limit);
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let least = of_groups(Path::new("/sys/fs/cgroup"), &groups).chain(process).fold(machine as u64, u64::min);
     least.try_into().unwrap_or(usize::MAX)
 }
 
-/// Has glibc keep freed buffers of an image's size for reuse. It would otherwise hand each back to the system,
-/// and faulting the next one in costs a third as much as decoding into it. It keeps them once it has seen one
-/// larger freed, so this frees one, untouched, and changes no setting that the program may have made.
-pub fn keep_freed_buffers() {
+enum Resource {
+    AddressSpace = libc::RLIMIT_AS as isize,
+    Data = libc::RLIMIT_DATA as isize,
+}
+
+/// What `ulimit` says, in bytes.
+fn own_limit(resource: Resource) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is there to be written.
+    unsafe { libc::getrlimit(resource as _, &mut limit) };
+    limit.rlim_cur
+}
+
+/// Readies glibc's allocator for many threads that decode images. It should come before they start.
+pub fn prepare_allocator() {
+    // It hands freed buffers back to the system, and faulting the next one in costs a third as much as
+    // decoding into it. Once it has seen a larger one freed, it keeps them.
     drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
+
+    // Each thread's arena reserves 64 MiB of addresses, which `ulimit -v` counts though they are not in use.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if let Ok(gibibytes) = i32::try_from(own_limit(Resource::AddressSpace) >> 30) {
+        // SAFETY: no preconditions.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, gibibytes.max(1)) };
+    }
 }
 
 /// The limits of the groups that `membership` lists, and of all above them.

@@ -87,6 +87,7 @@ impl Engine {
 
     /// As [`Engine::load`], with a choice of device, kernels, batch size and revision.
     pub fn load_with(model: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        memory::prepare_allocator();
         // The device comes first, so that a missing GPU is reported before a long download.
         Self::open(model.as_ref(), Processor::open(options)?, options)
     }
@@ -99,7 +100,6 @@ impl Engine {
     }
 
     fn start(definition: Definition, processor: Processor, runner: Runner) -> Result<Self> {
-        memory::keep_freed_buffers();
         let (memory, cores) = (memory::limit(), rayon::current_num_threads());
         let (definition, queue) = (Arc::new(definition), Arc::new(Queue::new(memory)));
         let workers = Arc::new(Workers::new(definition.clone(), runner.most_pixels(), memory));

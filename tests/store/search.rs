@@ -206,3 +206,26 @@ fn a_search_that_cannot_run_says_why() {
     assert_eq!(sandbox.run("search cat --index out --json --paths").code, Some(2));
     assert_eq!(sandbox.run("search --index out").code, Some(2));
 }
+
+#[test]
+fn the_gallery_reads_a_tar_as_often_for_many_hits_as_for_one() {
+    use std::io::Read;
+    use std::os::fd::FromRawFd;
+
+    let sandbox = Sandbox::new();
+    sandbox.write("in/packed.tar", tar(&samples(0..20)));
+    sandbox.run("index in --index out").counts(20, 0, 0);
+    let path = std::ffi::CString::new(sandbox.path("in/packed.tar").to_str().unwrap()).unwrap();
+    let bytes_of_events = |top: usize| {
+        // SAFETY: the descriptor is new, and the path ends in a zero.
+        let mut events = unsafe {
+            let watcher = libc::inotify_init1(libc::IN_NONBLOCK);
+            // Equal events in a row would be merged, so the closings are watched too.
+            assert!(libc::inotify_add_watch(watcher, path.as_ptr(), libc::IN_OPEN | libc::IN_CLOSE) >= 0);
+            fs::File::from_raw_fd(watcher)
+        };
+        sandbox.run(&format!("search cat --index out --top {top} --html page.html")).succeeded();
+        events.read(&mut [0; 4096]).expect("the tar was opened")
+    };
+    assert_eq!(bytes_of_events(20), bytes_of_events(1));
+}
