@@ -91,13 +91,13 @@ class Program:
             with tempfile.TemporaryDirectory() as folder:
                 shutil.copy(files.pictures_in(0)[0], folder)
                 self.least_seconds = min(self.embed([Path(folder)], cores, 1).seconds for _ in range(2))
-        short = self.embed(files.parts[:1], cores, files.part_images)
+        # A short job that was held up, by chance or by compiling kernels, would flatter the rate.
+        shorts = [self.embed(files.parts[:1], cores, files.part_images) for _ in range(3)]
+        short = min(shorts, key=lambda job: job.seconds)
         part_seconds = max(short.seconds - self.least_seconds, 1e-3)
         parts = files.parts[: 1 + math.ceil(EXTRA_SECONDS / part_seconds)]
         images = len(parts) * files.part_images
-        long = self.embed(parts, cores, images)
-        # A short job that was held up by chance would flatter the rate.
-        short = min(short, self.embed(files.parts[:1], cores, files.part_images), key=lambda job: job.seconds)
+        long = min((self.embed(parts, cores, images) for _ in range(2)), key=lambda job: job.seconds)
         detail = "; ".join(
             f"{count:,} in {job.seconds:.2f} s of {job.whole_seconds:.2f}, {job.peak_bytes / 2**20:,.0f} MiB"
             for count, job in [(files.part_images, short), (images, long)]

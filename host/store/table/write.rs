@@ -74,7 +74,11 @@ impl TableWriter {
             let written = writer.next_row_group().and_then(|group| write_group(group, schema, &self.group));
             written.map_err(cause).at(&self.path)?;
         }
-        self.group.clear();
+        // Freeing a group's many small strings takes about as long as writing them.
+        let written = std::mem::take(&mut self.group);
+        if written.len() == GROUP_ROWS {
+            rayon::spawn(|| drop(written));
+        }
         self.group_bytes = 0;
         Ok(())
     }
