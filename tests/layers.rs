@@ -27,7 +27,9 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
         Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
         Err(_) => Vec::from_iter(
-            (path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs")).then_some(path),
+            (path.extension() == Some("rs".as_ref())
+                && !path.iter().any(|part| part == "tests" || part == "tests.rs"))
+            .then_some(path),
         ),
     }
 }

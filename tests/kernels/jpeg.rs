@@ -189,7 +189,7 @@ fn damaged_files_leave_their_batch_untouched(rig: &mut Rig) -> Result<()> {
     const BATCH: usize = 50;
     let (small, any) = (sweep_up_to(SMALL), sweep_up_to(if rig.large { 150_000 } else { 50_000 }));
     let (mut odd, mut decoded, mut refused) = (0u32, 0, 0);
-    for _ in 0..if rig.large { 4000 } else { 300 } / BATCH {
+    for _ in 0..if rig.large { 4000 } else { 800 } / BATCH {
         let random = &mut rig.random;
         let whole: Vec<_> = (0..BATCH).map(|_| random.choice(&small).unwrap()).collect();
         let broken: Vec<_> =
