@@ -1,7 +1,7 @@
 //! Huffman decoding, from a JPEG's bits to its coefficients, as a ladder.
 //!
 //! A symbol's length is known only once it is decoded, so the next one cannot be found before. [`serial`]
-//! accepts that, and [`pieces`] gets round it. Both run the one loop here, [`Decoder::walk`].
+//! accepts that, and [`pieces`] gets round it. Both run the one loop here, `Decoder::walk`.
 //!
 //! A unit's first coefficient, its *DC*, is coded as the difference from the last DC of its component.
 //! The others, its *ACs*, are each coded with the run of zeros before them, in zigzag order. A file may
