@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         pixels_do_not_depend_on_the_batch,
         other_files_go_to_the_cpu,
         a_scan_that_is_cut_short_is_odd,
+        fields_that_disagree_are_refused,
         damaged_files_leave_their_batch_untouched,
         a_picture_at_the_pixel_limit_decodes,
     ]
@@ -159,6 +160,22 @@ fn a_scan_that_is_cut_short_is_odd(rig: &mut Rig) -> Result<()> {
     assert!(files.len() > 50);
     for rung in [HuffmanRung::Serial, HuffmanRung::BEST] {
         assert_eq!(rig.gpu.decode_jpegs_by(rung, &files)?.iter().position(Option::is_some), None, "{rung:?}");
+    }
+    Ok(())
+}
+
+fn fields_that_disagree_are_refused(rig: &mut Rig) -> Result<()> {
+    let changes: [fn(&mut BaselineJpeg); 5] = [
+        |jpeg| jpeg.width = 0,
+        |jpeg| jpeg.components.clear(),
+        |jpeg| jpeg.components[0].blocks = (3, 1),
+        |jpeg| jpeg.segment_mcus = 0,
+        |jpeg| jpeg.data.truncate(1),
+    ];
+    for change in changes {
+        let mut jpeg = parse(&std::fs::read("tests/fixtures/pillow/422.jpg").unwrap()).unwrap();
+        change(&mut jpeg);
+        assert_refused(rig.gpu.decode_jpegs_by(HuffmanRung::BEST, &[jpeg]).map(drop), "disagree");
     }
     Ok(())
 }

@@ -68,6 +68,9 @@ impl Gpu {
         if matches!(rung, HuffmanRung::Pieces { bits } if !(32..=1 << 20).contains(&bits)) {
             return Err(Error::Invalid(format!("decode_jpegs: {rung:?} is not of 32 to 1,048,576 bits")));
         }
+        if let Some(index) = files.iter().position(|file| !file.is_consistent()) {
+            return Err(Error::Invalid(format!("decode_jpegs: the fields of file {index} disagree")));
+        }
         let outputs = files.iter().map(|file| self.zeros::<u8>(&rgb_shape(file.size())));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         let views = outputs.iter().map(|output| Ok(self.view(output)?.cast()));

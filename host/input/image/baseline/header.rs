@@ -176,9 +176,9 @@ impl<'a> Definitions<'a> {
 }
 
 /// Whether the chroma planes are alike, and each of their sides is the luma plane's or half of it.
-fn has_usual_sampling(components: &[Component]) -> bool {
+pub(super) fn has_usual_sampling(components: &[Component]) -> bool {
     let [luma, cb, cr] = [0, 1, 2].map(|index| components[index].blocks);
-    let fits = |luma: u32, chroma: u32| chroma <= luma && luma <= 2;
+    let fits = |luma: u32, chroma: u32| 1 <= chroma && chroma <= luma && luma <= 2;
     cb == cr && fits(luma.0, cb.0) && fits(luma.1, cb.1) && blocks_in_mcu(components) <= MAX_BLOCKS_IN_MCU
 }
 

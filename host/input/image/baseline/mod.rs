@@ -14,7 +14,7 @@ use image::metadata::Orientation;
 use self::header::{Definitions, Header};
 pub use self::huffman::HuffmanCodes;
 pub use self::progressive::ProgressiveJpeg;
-use super::{MAX_PIXELS, jpeg, shown_size};
+use super::{MAX_PIXELS, jpeg, pixel_count, shown_size};
 
 /// Keeps a bit's position in the data within an `i32`.
 const MAX_DATA_BYTES: usize = 256 << 20;
@@ -91,6 +91,27 @@ impl BaselineJpeg {
         let mcus = jpeg.mcus().0 * jpeg.mcus().1;
         jpeg.segment_mcus = if restart_interval == 0 { mcus } else { restart_interval.min(mcus) };
         Some(jpeg)
+    }
+
+    /// Whether its fields agree, as they do unless they were changed. The kernels' indices rest on that.
+    pub(crate) fn is_consistent(&self) -> bool {
+        let is_sampled = match &*self.components {
+            [grey] => grey.blocks == (1, 1),
+            all => all.len() == 3 && header::has_usual_sampling(all),
+        };
+        let sides = [self.width, self.height];
+        if !is_sampled
+            || pixel_count(sides.into()).is_err()
+            || sides.iter().any(|&side| side > u16::MAX.into())
+        {
+            return false;
+        }
+        let (mcus, ends) = (self.mcus().0 * self.mcus().1, &self.segment_ends);
+        (1..=mcus).contains(&self.segment_mcus)
+            && ends.len() == mcus.div_ceil(self.segment_mcus) as usize
+            && [&0].into_iter().chain(ends).is_sorted_by(|before, after| before < after)
+            && ends.last().is_some_and(|&end| end as usize == self.data.len())
+            && self.data.len() < MAX_DATA_BYTES
     }
 
     /// The blocks of all components, padded to whole MCUs.
