@@ -4,6 +4,7 @@ python scripts/tiny_models.py
 """
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import reference
 import seeded
 import torch
-from seeded import Encoder, Shape
+from checkpoints import vocabularies
+from checkpoints.with_transformers import Encoder, Shape, build
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests/fixtures"
 TINY = Encoder(width=64, heads=2, mlp=96, layers=2)
-CLIP_TOKENS = len(seeded.clip_vocabulary()[0])
+CLIP_TOKENS = len(vocabularies.clip_vocabulary()[0])
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -26,7 +28,7 @@ def write_awkward(folder: Path) -> None:
     """A CLIP with ragged sizes, in every old form that is still published."""
     image, text = Encoder(80, 2, 100, 2), Encoder(32, 1, 37, 1)
     shape = Shape("clip", image, text, 7, 20, 30, "gelu", context=19, vocabulary=CLIP_TOKENS)
-    model, _, _ = seeded.build(shape)
+    model, _, _ = build(shape)
     folder.mkdir()
 
     # Three element types, a view with an offset, a transposed view, a parameter and an unused tensor.
@@ -51,18 +53,15 @@ def write_awkward(folder: Path) -> None:
     }
     write_json(folder / "config.json", config)
     write_json(folder / "preprocessor_config.json", {"size": 37, "crop_size": 30, "resample": 2})
-    vocabulary, merges = seeded.clip_vocabulary()
-    write_json(folder / "vocab.json", vocabulary)
-    (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *map(" ".join, merges), ""]))
+    vocabularies.write_clip_files(folder)
 
 
 def rounded(row: torch.Tensor) -> list[float]:
     return [float(f"{value:.7g}") for value in row.tolist()]
 
 
-def write_answers(folder: Path) -> None:
-    answers = reference.answers(folder, reference.IMAGES, reference.TEXTS)
-    names = [path.name for path in reference.IMAGES]
+def write_answers(folder: Path, images: list[Path], answers: reference.Answers) -> None:
+    names = [os.path.relpath(path, reference.PHOTOS) for path in images]
     texts = zip(reference.TEXTS, answers.ids.tolist(), map(rounded, answers.texts), strict=True)
     expected = {
         "images": dict(zip(names, map(rounded, answers.images), strict=True)),
@@ -84,7 +83,7 @@ def main() -> None:
     )
     write_awkward(awkward)
     for folder in folders:
-        write_answers(folder)
+        write_answers(folder, reference.IMAGES, reference.answers(folder, reference.IMAGES, reference.TEXTS))
 
 
 if __name__ == "__main__":

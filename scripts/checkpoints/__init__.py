@@ -1,0 +1,1 @@
+"""Writes checkpoints with seeded weights, each with its family's own library."""
