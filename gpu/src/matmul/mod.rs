@@ -1,7 +1,7 @@
 //! Matrix multiplication, `a[M, K] x b[N, K]ᵀ`, as a ladder with one idea a rung.
 //!
-//! Both operands have the summed dimension innermost, as a linear layer stores its weights. The left
-//! one is any [`Operand`], which is how [`crate::conv`] turns the same kernels into convolutions.
+//! Both operands have the summed dimension innermost, as a linear layer stores its weights. From the
+//! third rung on, the left one is any [`Operand`], which is how [`crate::conv`] makes convolutions of them.
 
 pub mod mma;
 pub mod naive;

@@ -2,7 +2,7 @@
 
 use super::product::Checked;
 use crate::cuda::driver::tensor_map;
-use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor};
+use crate::cuda::{Epilogue, Float, Gpu, Grid, KernelSet, Tensor};
 use crate::{Error, Result};
 use gpu::element::Half;
 use gpu::epilogue::Squares;
@@ -89,8 +89,7 @@ impl Gpu {
         product: &Checked<Matrix<T::Device>, T::Device>,
     ) -> Result<()> {
         match (rung, product.typed()) {
-            (MatmulRung::Naive, _) => product.launch(self, naive::matmul_naive(), naive::TILE, 0),
-            (MatmulRung::Tiled, _) => product.launch(self, tiled::matmul_tiled(), tiled::TILE, 0),
+            (MatmulRung::Naive | MatmulRung::Tiled, _) => self.launch_plain_matmul::<T>(rung, product),
             (MatmulRung::Register, _) => product.launch(self, register::matmul_register(), register::TILE, 0),
             (MatmulRung::Mma, Some(half)) if self.kernels() >= KernelSet::Ampere => {
                 half.launch(self, mma::matmul_mma(), mma::TILE, mma::SHARED_BYTES)
@@ -104,6 +103,23 @@ impl Gpu {
                 Err(Error::Invalid(format!("matmul: {rung:?} does not take this type, shape or kernel set")))
             }
         }
+    }
+
+    /// Launches one of the first two rungs, which know nothing of convolution.
+    fn launch_plain_matmul<T: Float>(
+        &self,
+        rung: MatmulRung,
+        product: &Checked<Matrix<T::Device>, T::Device>,
+    ) -> Result<()> {
+        let (rows, columns) = (product.a.rows, product.b.rows);
+        let (kernel, blocks) = match rung {
+            MatmulRung::Naive => (naive::matmul_naive(), (rows * columns).div_ceil(naive::THREADS)),
+            _ => (tiled::matmul_tiled(), tiled::tiles(rows) * tiled::tiles(columns)),
+        };
+        let grid = Grid::new(blocks, kernel.threads).doing(product.work());
+        let p = naive::Matmul { a: product.a, b: product.b, out: product.epilogue };
+        // SAFETY: the shapes agree, and each thread writes its own output, if that is inside the matrix.
+        unsafe { self.launch(kernel, grid, &p) }
     }
 
     fn launch_wgmma_matmul(

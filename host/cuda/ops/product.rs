@@ -27,7 +27,7 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
         (self as &dyn Any).downcast_ref()
     }
 
-    fn work(&self) -> Work {
+    pub fn work(&self) -> Work {
         let shape @ [m, n, k] = [self.epilogue.rows, self.b.rows, self.b.columns].map(|size| size as usize);
         let outputs = if self.epilogue.residual.is_some() { 2 } else { 1 };
         let bytes = self.a_bytes + (n * k + outputs * m * n) * size_of::<T>();
