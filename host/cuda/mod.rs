@@ -18,6 +18,7 @@
 mod arena;
 mod backend;
 mod driver;
+mod foreign;
 mod gpu;
 mod images;
 mod launch;
@@ -29,6 +30,7 @@ mod transfer;
 pub use self::gpu::{Gpu, GpuInfo, KernelSet};
 #[doc(hidden)]
 pub use self::{
+    foreign::Launch,
     gpu::Event,
     launch::{Grid, Sample, Work},
     memory::Pinned,

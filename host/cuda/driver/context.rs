@@ -125,6 +125,18 @@ impl Context {
         }
         Ok(loaded.function)
     }
+
+    /// Compiles a kernel that is not built in. From then on [`Context::function`] finds it.
+    pub fn add_function(&self, name: &'static str, suffix: &'static str, ptx: &str) -> Result<()> {
+        let entry = format!("{name}{suffix}");
+        let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
+        if kernels.contains_key(&(name, suffix)) || KERNELS.iter().any(|(known, _)| *known == entry) {
+            return Err(Error::Invalid(format!("there is already a kernel called {entry}")));
+        }
+        self.enter()?;
+        kernels.insert((name, suffix), compile(&entry, ptx)?);
+        Ok(())
+    }
 }
 
 impl Drop for Context {
@@ -135,10 +147,17 @@ impl Drop for Context {
 }
 
 fn load(name: &str) -> Result<Loaded> {
-    let operation = format!("loading kernel {name}");
     let ptx = (KERNELS.iter().find(|(known, _)| *known == name))
         .and_then(|(_, gzipped)| std::io::read_to_string(flate2::read::GzDecoder::new(*gzipped)).ok())
-        .ok_or_else(|| Error::Gpu { operation: operation.clone(), cause: "it is not in the PTX".into() })?;
+        .ok_or_else(|| Error::Gpu {
+            operation: format!("loading kernel {name}"),
+            cause: "it is not in the PTX".into(),
+        })?;
+    compile(name, &ptx)
+}
+
+fn compile(name: &str, ptx: &str) -> Result<Loaded> {
+    let operation = format!("loading kernel {name}");
     let module = Module::from_ptx(ptx, &[]).map_err(cust_error(&operation))?;
     let function = module.get_function(name).map_err(cust_error(&operation))?.to_raw();
     Ok(Loaded { function, shared_bytes: 0, _module: module })
