@@ -1,7 +1,7 @@
 //! Views of global and shared memory: bounds-checked in the simulator, bare pointers on the GPU.
 //!
-//! Kernels are written in safe Rust on top of these. The promise that a kernel stays in bounds and
-//! has no race is made once, by the `unsafe` launch in its launcher, and the simulator tests it.
+//! So a kernel's body needs no `unsafe`, yet can overrun on a GPU. The promise that it stays in bounds
+//! and has no race is made once, by the `unsafe` launch in its launcher, and the simulator tests it.
 
 use crate::arch;
 #[cfg(not(target_os = "cuda"))]

@@ -8,8 +8,9 @@
 //!                    +---------- a JPEG that the kernels found odd ----------------+
 //! ```
 //!
-//! The stages meet in one [`queue`]. The launcher does not wait for the GPU's results, so the next batch is
-//! queued before the last has ended, and batches go in the order in which they become ready.
+//! The stages meet in one [`queue`], and batches go in the order in which they become ready. The launcher
+//! leaves a batch's results to the collector, so it can queue the next before the last has ended. It does
+//! wait for the GPU when it is a few batches ahead, when no pinned buffer is vacant, or when a buffer grows.
 
 mod batcher;
 mod budget;
