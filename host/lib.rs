@@ -81,6 +81,7 @@ pub mod unstable {
     pub use crate::panics::silence_contained_panics;
     pub use crate::path::path_text;
     pub use crate::resize::{Filter, Resize, Size};
+    pub use crate::simulator::{GlobalTraffic, SharedTraffic, Traffic};
     pub use crate::store::*;
     pub use crate::vector::dot;
 }

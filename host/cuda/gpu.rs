@@ -1,6 +1,7 @@
 //! The handle to a GPU.
 
 use super::driver::{self, Context, Stream};
+use crate::simulator::{self, Traffic};
 use crate::{Error, Result};
 use std::fmt;
 use std::str::FromStr;
@@ -103,6 +104,16 @@ impl Gpu {
             total_memory: isize::MAX as usize,
         };
         Self::new(None, info)
+    }
+
+    /// Runs `operations`, and counts the memory traffic of the kernels that it launches from this thread.
+    ///
+    /// # Panics
+    /// If this is not the simulator.
+    #[doc(hidden)]
+    pub fn count_traffic<R>(&self, operations: impl FnOnce() -> R) -> (R, Traffic) {
+        assert!(self.stream.is_none(), "only the simulator counts traffic, and this is {self:?}");
+        simulator::count_traffic(operations)
     }
 
     fn new(stream: Option<Arc<Stream>>, info: GpuInfo) -> Self {

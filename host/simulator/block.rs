@@ -7,12 +7,14 @@
 use super::global::{Footprints, GlobalAccesses};
 use super::history::Clock;
 use super::shared::SharedMemory;
+use super::traffic::{Counter, Memory, Traffic};
 use super::{Body, Dimensions};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use gpu::arch::WARP;
 use gpu::arch::simulated::{Access, Collective, Hooks, Identity, Operands, Site, with_hooks};
 use gpu::element::Packet;
+use std::alloc::Layout;
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
@@ -71,7 +73,8 @@ impl Multiprocessor {
         mut blocks: impl Iterator<Item = u32>,
         body: &Body,
         footprints: &Mutex<Footprints>,
-    ) -> Result<(), Fault> {
+        counting: bool,
+    ) -> Result<Traffic, Fault> {
         let identity = Identity { thread: 0, block: 0, block_size: grid.threads, grid_size: grid.blocks };
         let state = Block {
             identity: Cell::new(identity),
@@ -80,6 +83,7 @@ impl Multiprocessor {
             clock: Cell::default(),
             shared: SharedMemory::new(grid),
             global: RefCell::new(GlobalAccesses::new()),
+            counter: counting.then(RefCell::default),
         };
         let threads = (0..grid.threads).map(|_| None).collect();
         let mut scheduler = Scheduler { state: &state, body, stacks: &mut self.stacks, threads };
@@ -99,7 +103,8 @@ impl Multiprocessor {
                 thread,
                 cause,
             })
-        })
+        })?;
+        Ok(state.counter.as_ref().map(|counter| counter.borrow().total).unwrap_or_default())
     }
 }
 
@@ -142,6 +147,9 @@ impl Scheduler<'_> {
             for lane in (0..WARP).map(|i| (start + i * step) % WARP).filter(|&lane| lane < lanes) {
                 let stop = self.run_thread(warp * WARP + lane)?;
                 self.expect_same(&mut meeting, stop)?;
+            }
+            if let Some(counter) = &self.state.counter {
+                counter.borrow_mut().count_requests();
             }
             let (_, stop) = meeting.expect("a warp has a lane");
             let Stop::Collective(instruction, _) = stop else { return Ok(stop) };
@@ -207,6 +215,7 @@ struct Block {
     clock: Cell<Clock>,
     shared: SharedMemory,
     global: RefCell<GlobalAccesses>,
+    counter: Option<RefCell<Counter>>,
 }
 
 impl Block {
@@ -223,6 +232,13 @@ impl Block {
 
     fn switch_to(&self, thread: u32) {
         self.identity.set(Identity { thread, ..self.identity.get() });
+    }
+
+    #[inline(always)]
+    fn count(&self, memory: Memory, access: Access, address: usize, value: Layout, site: Site) {
+        if let Some(counter) = &self.counter {
+            counter.borrow_mut().note(self.thread() % WARP, memory, access, address, value, site);
+        }
     }
 
     fn stop(&self, stop: Stop) {
@@ -257,15 +273,20 @@ impl Hooks for Block {
         self.shared.declare(declaration, bytes, site)
     }
 
-    fn access_shared(&self, access: Access, address: u32, bytes: u32, site: Site) {
+    fn access_shared(&self, access: Access, address: u32, value: Layout, site: Site) {
+        self.count(Memory::Shared, access, address as usize, value, site);
+        let bytes = value.size() as u32;
         self.shared.access(self.clock.get(), self.thread(), access, address, bytes, site);
     }
 
-    fn access_global(&self, access: Access, address: usize, bytes: u32, site: Site) {
+    fn access_global(&self, access: Access, address: usize, value: Layout, site: Site) {
+        self.count(Memory::Global, access, address, value, site);
+        let bytes = value.size() as u32;
         self.global.borrow_mut().note(self.clock.get(), self.thread(), access, address, bytes, site);
     }
 
     fn start_copy(&self, address: u32, data: Packet, site: Site) {
+        self.count(Memory::Shared, Access::Write, address as usize, Layout::new::<Packet>(), site);
         self.shared.start_copy(self.clock.get(), self.thread(), address, data, site);
     }
 

@@ -23,6 +23,7 @@ mod real_gpu;
 mod rows;
 mod scan;
 mod sequences;
+mod traffic;
 
 use ferroclip::cuda::Gpu;
 use libtest_mimic::{Arguments, Trial};
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         real_gpu::reason_to_skip().inspect(|why| eprintln!("the gpu:: cases are ignored: {why}")).is_none();
     let large = std::env::var_os("FERROCLIP_SMALL").is_none();
     let mut trials = examples::trials(has_gpu);
+    trials.extend(traffic::trials());
     for Case { name, run } in FAMILIES.iter().flat_map(|cases| cases()) {
         let simulated = move || Ok(run(&mut Rig::new(Gpu::simulator(), false, seed))?);
         trials.push(Trial::test(format!("simulator::{name}"), simulated));

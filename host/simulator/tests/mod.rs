@@ -2,6 +2,7 @@
 
 mod collectives;
 mod global;
+mod traffic;
 
 use super::{Dimensions, run};
 use crate::Result;
@@ -19,22 +20,26 @@ struct Buffers {
     out: Global<f32>,
 }
 
-/// Zeros on the heap, aligned for any access.
-struct Memory(Vec<Packet>);
+/// Zeros on the heap, from the start of a sector.
+struct Memory(Vec<Sector>);
+
+#[derive(Clone, Copy)]
+#[repr(C, align(32))]
+struct Sector([Packet; 2]);
 
 impl Memory {
     fn new(packets: u32) -> Self {
-        Self(vec![Packet::ZERO; packets as usize])
+        Self(vec![Sector([Packet::ZERO; 2]); packets.div_ceil(2) as usize])
     }
 
     fn values<T: bytemuck::Pod>(&mut self) -> &mut [T] {
-        // SAFETY: a packet is 16 plain bytes.
+        // SAFETY: a sector is 32 plain bytes.
         bytemuck::cast_slice_mut(unsafe { self.0.align_to_mut::<u8>() }.1)
     }
 
     fn view<T: Copy>(&mut self) -> Global<T> {
         // SAFETY: the tests keep the memory until their launches have ended.
-        unsafe { Global::<Packet>::new(self.0.as_mut_ptr() as u64, self.0.len() as u32) }.cast()
+        unsafe { Global::<Sector>::new(self.0.as_mut_ptr() as u64, self.0.len() as u32) }.cast()
     }
 }
 
@@ -44,7 +49,7 @@ fn launch(grid: Dimensions, body: fn(&Buffers)) -> Result<Vec<f32>> {
     let kernel = Kernel { name: "probe", suffix: "", module: Module::Ampere, threads: 1024, run: body };
     // SAFETY: both views are of the memory above.
     unsafe { run(&kernel, grid, &Buffers { counting: counting.view(), out: out.view() }) }?;
-    Ok(out.values().to_vec())
+    Ok(out.values()[..4 * (grid.blocks * grid.threads) as usize].to_vec())
 }
 
 fn grid(blocks: u32, threads: u32) -> Dimensions {

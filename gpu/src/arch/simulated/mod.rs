@@ -9,6 +9,7 @@ mod warp;
 
 use crate::element::Packet;
 use crate::view::Space;
+use std::alloc::Layout;
 use std::cell::Cell;
 use std::mem::{align_of, size_of};
 use std::panic::Location;
@@ -66,10 +67,10 @@ pub trait Hooks {
     fn shared_memory(&self) -> (*mut u8, u32);
     /// The address of a static array, which is placed when the first thread asks for it.
     fn declare_shared(&self, declaration: &'static u8, bytes: u32, site: Site) -> u32;
-    /// Notes an access to shared memory that is in bounds, to find races.
-    fn access_shared(&self, access: Access, address: u32, bytes: u32, site: Site);
-    /// Notes an access to global memory that is in bounds, to find races.
-    fn access_global(&self, access: Access, address: usize, bytes: u32, site: Site);
+    /// Notes an access to shared memory that is in bounds, to find races and count traffic.
+    fn access_shared(&self, access: Access, address: u32, value: Layout, site: Site);
+    /// Notes an access to global memory that is in bounds, to find races and count traffic.
+    fn access_global(&self, access: Access, address: usize, value: Layout, site: Site);
 
     /// Starts an asynchronous copy to an address that is in bounds.
     fn start_copy(&self, address: u32, data: Packet, site: Site);
@@ -138,9 +139,9 @@ pub(crate) fn check_bounds<T, V, S: Space>(pointer: *mut V, index: u32, len: u32
 #[inline(always)]
 #[track_caller]
 pub(crate) fn check_race<V>(access: Access, pointer: *mut V, space: impl Space) {
-    let (bytes, site) = (size_of::<V>() as u32, Location::caller());
+    let (value, site) = (Layout::new::<V>(), Location::caller());
     match space.shared_address() {
-        Some(address) => hooks().access_shared(access, address, bytes, site),
-        None => hooks().access_global(access, pointer as usize, bytes, site),
+        Some(address) => hooks().access_shared(access, address, value, site),
+        None => hooks().access_global(access, pointer as usize, value, site),
     }
 }
