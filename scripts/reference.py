@@ -38,6 +38,12 @@ class Answers:
     probabilities: torch.Tensor
 
 
+def quieten() -> None:
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    logging.getLogger("open_clip").setLevel(logging.ERROR)
+
+
 def answers(
     folder: Path,
     images: Sequence[Path],
@@ -45,8 +51,7 @@ def answers(
     device: str = "cpu",
     timm_arguments: dict[str, Any] | None = None,
 ) -> Answers:
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
+    quieten()
     torch.backends.cuda.matmul.allow_tf32 = False
     # cuDNN would use TF32 for the patches, and is slow to start.
     torch.backends.cudnn.enabled = False
@@ -86,6 +91,9 @@ def from_transformers(folder: Path, images: list[Image.Image], texts: list[str],
         "siglip2": transformers.Siglip2ImageProcessorPil,
     }.get(family, transformers.CLIPImageProcessorPil)
     pixels = processor.from_pretrained(folder)(images, return_tensors="pt")
+    if family == "siglip2":
+        # It was trained on lower case alone, which its published tokenizer does not see to.
+        texts = [text.lower() for text in texts]
     ids = padded_ids(transformers.AutoTokenizer.from_pretrained(folder), model, texts)
 
     output = model.to(device)(input_ids=ids.to(device), **pixels.to(device))
@@ -111,7 +119,6 @@ def open_clip_model(folder: Path, timm_arguments: dict[str, Any] | None = None) 
     """The model, with the folder's weights if it has any, and its preprocessing."""
     import open_clip
 
-    logging.getLogger("open_clip").setLevel(logging.ERROR)
     changes = {}
     if timm_arguments:
         vision = json.loads((folder / "open_clip_config.json").read_text())["model_cfg"]["vision_cfg"]

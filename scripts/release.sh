@@ -19,6 +19,8 @@ mv "$work/bin/ferroclip" "$work/$name"
 git ls-files -z README.md 'LICENSE-*' docs slurm/embed.sbatch | xargs -0 cp --parents -t "$work/$name"
 {
     grep '^The photos' tests/fixtures/inputs/README.md
+    printf '\nThe program holds one file of data. '
+    cat host/model/files/tokenizer/open_clip/merges.LICENSE
     printf '\nThe program is built from these crates, under these licences:\n\n'
     cargo tree --locked --edges normal --prefix none --no-dedupe --format '{p}: {l}' | grep -vF "($root" | sort -u
 } >"$work/$name/CREDITS"

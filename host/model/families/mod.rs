@@ -2,6 +2,8 @@
 //! else knows one family from another.
 
 mod clip;
+#[allow(dead_code, reason = "no family uses it yet")]
+mod open_clip;
 mod siglip;
 mod transformers;
 

@@ -10,6 +10,8 @@ use crate::model::files::repository::Repository;
 use crate::model::files::tokenizer::{Cleaning, Ending, Rules, Side, Tokenizer, Vocabulary};
 
 const ADDED_TOKENS: &str = "added_tokens_decoder";
+/// These take little but the pieces from a tokenizer's files.
+const REBUILT_CLASSES: [&str; 3] = ["T5Tokenizer", "MT5Tokenizer", "XLMRobertaTokenizer"];
 
 #[derive(Default)]
 pub struct TextSettings {
@@ -41,14 +43,21 @@ impl TextSettings {
         cleaning: Cleaning,
         ending: Ending,
     ) -> Result<Tokenizer> {
+        self.complete(vocabulary, Rules::new(cleaning, ending, tower.tokens, tower.vocabulary()))
+    }
+
+    /// As [`TextSettings::tokenizer`], for rules that already have the tower's sizes.
+    pub fn complete(&self, mut vocabulary: Vocabulary, rules: Rules) -> Result<Tokenizer> {
         self.require_added_tokens(&vocabulary)?;
+        let class = self.fields.get_or("tokenizer_class", String::new())?;
+        if REBUILT_CLASSES.contains(&class.trim_end_matches("Fast")) {
+            self.fields.require("add_prefix_space", true)?;
+            vocabulary.rebuild_unigram()?;
+        }
         let rules = Rules {
-            cleaning,
-            ending,
             cut: self.side("truncation_side")?.or(vocabulary.truncation_side()).unwrap_or(Side::Right),
             spell_special_tokens: self.fields.switch_or("split_special_tokens", false)?,
-            context: tower.tokens,
-            ids: tower.vocabulary(),
+            ..rules
         };
         Tokenizer::new(vocabulary, rules)
     }

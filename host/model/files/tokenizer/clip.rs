@@ -13,7 +13,7 @@ use tokenizers::{AddedToken, SplitDelimiterBehavior, Tokenizer};
 
 use super::vocabulary::invalid;
 use crate::Result;
-use crate::model::files::json::read_text;
+use crate::model::files::json::{Object, read_text};
 
 const START: &str = "<|startoftext|>";
 const END: &str = "<|endoftext|>";
@@ -23,40 +23,66 @@ const WORD: &str =
 pub fn read(vocabulary_path: &Path, merges_path: &Path) -> Result<Tokenizer> {
     let vocabulary: Vocab = serde_json::from_str(&read_text(vocabulary_path)?)
         .map_err(|error| invalid(vocabulary_path, error))?;
-    let mut merges = Merges::new();
-    for line in
-        read_text(merges_path)?.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"))
-    {
-        let (left, right) = line
-            .split_once(' ')
-            .filter(|(left, right)| vocabulary.contains_key(&format!("{left}{right}")))
-            .ok_or_else(|| invalid(merges_path, format!("{line:?} does not make a token of vocab.json")))?;
-        merges.push((left.into(), right.into()));
+    let merges = merges(&read_text(merges_path)?);
+    let is_unknown = |(left, right): &&(String, String)| {
+        right.is_empty() || !vocabulary.contains_key(&format!("{left}{right}"))
+    };
+    if let Some((left, right)) = merges.iter().find(is_unknown) {
+        let line = format!("{left} {right}");
+        return Err(invalid(
+            merges_path,
+            format!("{:?} does not make a token of vocab.json", line.trim_end()),
+        ));
     }
     build(vocabulary, merges).map_err(|error| invalid(vocabulary_path, error))
 }
 
+/// The pairs in the text of a `merges.txt`.
+pub fn merges(text: &str) -> Merges {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with("#version")).map(pair).collect()
+}
+
+/// The pairs in a `tokenizer.json`. Older ones write each as a line of `merges.txt`.
+pub fn merges_in_json(path: &Path) -> Result<Merges> {
+    let model = Object::read(path)?.object("model")?;
+    let lines = || Ok(model.get_or("merges", Vec::<String>::new())?.iter().map(|line| pair(line)).collect());
+    model.get_or("merges", Merges::new()).or_else(|_| lines())
+}
+
+fn pair(line: &str) -> (String, String) {
+    let (left, right) = line.split_once(' ').unwrap_or((line, ""));
+    (left.into(), right.into())
+}
+
 fn build(vocabulary: Vocab, merges: Merges) -> tokenizers::Result<Tokenizer> {
+    let spaces = Replace::new(ReplacePattern::Regex(r"\s+".into()), " ")?;
+    let normalizer = normalizers::Sequence::new(vec![NFC.into(), spaces.into(), Lowercase.into()]);
+    let mut tokenizer = byte_pairs(vocabulary, merges, WORD, [START, END])?;
+    tokenizer.with_normalizer(Some(normalizer))?;
+    tokenizer.add_special_tokens([START, END].map(|token| AddedToken::from(token, true)))?;
+    Ok(tokenizer)
+}
+
+/// Finds each `word`, merges its bytes, and puts the text between two tokens.
+pub fn byte_pairs(
+    vocabulary: Vocab,
+    merges: Merges,
+    word: &str,
+    [start, end]: [&str; 2],
+) -> tokenizers::Result<Tokenizer> {
     let special =
         |token: &str| vocabulary.get(token).map(|&id| (token.into(), id)).ok_or(format!("no {token}"));
-    let ends = RobertaProcessing::new(special(END)?, special(START)?).trim_offsets(false);
+    let ends = RobertaProcessing::new(special(end)?, special(start)?).trim_offsets(false);
     let model = BPE::builder()
         .vocab_and_merges(vocabulary, merges)
-        .unk_token(END.into())
+        .unk_token(end.into())
         .end_of_word_suffix("</w>".into())
         .build()?;
-    let spaces = Replace::new(ReplacePattern::Regex(r"\s+".into()), " ")?;
-    let words = Split::new(SplitPattern::Regex(WORD.into()), SplitDelimiterBehavior::Removed, true)?;
+    let words = Split::new(SplitPattern::Regex(word.into()), SplitDelimiterBehavior::Removed, true)?;
     let bytes = ByteLevel::default().add_prefix_space(false);
 
     let mut tokenizer = Tokenizer::new(model);
-    tokenizer.with_normalizer(Some(normalizers::Sequence::new(vec![
-        NFC.into(),
-        spaces.into(),
-        Lowercase.into(),
-    ])))?;
     tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()])));
     tokenizer.with_post_processor(Some(ends));
-    tokenizer.add_special_tokens([START, END].map(|token| AddedToken::from(token, true)))?;
     Ok(tokenizer)
 }

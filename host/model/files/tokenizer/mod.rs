@@ -2,6 +2,7 @@
 
 mod clip;
 mod long;
+mod open_clip;
 mod sentencepiece;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::iter::repeat_n;
 use serde::Deserialize;
 use tokenizers::normalizers::{Sequence, Strip};
 
+pub use self::open_clip::Clean;
 pub use self::vocabulary::Vocabulary;
 use crate::Result;
 
@@ -42,11 +44,15 @@ pub enum Cleaning {
     Lowercase,
     /// Lower case, no ASCII punctuation, single spaces.
     Canonical,
+    /// open_clip's: damaged text is repaired first.
+    OpenClip(Clean),
 }
 
 pub enum Ending {
     /// A causal tower that pools at the first of these tokens needs nothing after it.
     StopAt(u32),
+    /// The same, for one that pools at the highest id of a text that is padded with this one.
+    StopAtHighest { pad: u32 },
     /// In a tower with no mask the padding counts, so every text fills the context.
     Pad { id: u32, side: Side },
 }
@@ -58,11 +64,18 @@ pub enum Side {
     Right,
 }
 
+impl Rules {
+    /// A long text loses its end, and special tokens are recognised.
+    pub fn new(cleaning: Cleaning, ending: Ending, context: usize, ids: usize) -> Self {
+        Self { cleaning, ending, cut: Side::Right, spell_special_tokens: false, context, ids }
+    }
+}
+
 impl Tokenizer {
     pub fn new(mut vocabulary: Vocabulary, rules: Rules) -> Result<Self> {
         let Some(room) = rules.context.checked_sub(vocabulary.opening.len() + vocabulary.closing.len())
         else {
-            return Err(vocabulary.error("its special tokens do not fit in max_position_embeddings"));
+            return Err(vocabulary.error("its special tokens do not fit in the model's context"));
         };
         prepare(&mut vocabulary.splitter, &rules).map_err(|error| vocabulary.error(error))?;
         Ok(Self { vocabulary, rules, room })
@@ -74,7 +87,12 @@ impl Tokenizer {
         let kept = long::kept_tokens(text, *room, rules.cut, |text| self.split(text))?;
         let mut ids = [&vocabulary.opening[..], &kept, &vocabulary.closing].concat();
         match rules.ending {
-            Ending::StopAt(end) => ids.truncate(ids.iter().take_while(|&&id| id != end).count() + 1),
+            Ending::StopAt(end) => stop_at(&mut ids, end),
+            Ending::StopAtHighest { pad } => {
+                ids.resize(rules.context, pad);
+                let highest = ids.iter().copied().max().unwrap_or(pad);
+                stop_at(&mut ids, highest);
+            }
             Ending::Pad { id, side: Side::Right } => ids.resize(rules.context, id),
             Ending::Pad { id, side: Side::Left } => {
                 ids = repeat_n(id, room - kept.len()).chain(ids).collect()
@@ -82,8 +100,7 @@ impl Tokenizer {
         }
         match ids.iter().find(|&&id| id as usize >= rules.ids) {
             Some(id) => {
-                Err(vocabulary
-                    .error(format!("token {id} is outside config.json's vocab_size, {}", rules.ids)))
+                Err(vocabulary.error(format!("token {id} is outside the model's vocab_size, {}", rules.ids)))
             }
             None => Ok(ids),
         }
@@ -100,12 +117,17 @@ impl Tokenizer {
             Cleaning::None => text.into(),
             Cleaning::Lowercase => text.chars().flat_map(char::to_lowercase).collect(),
             Cleaning::Canonical => canonical(text).into(),
+            Cleaning::OpenClip(clean) => clean.apply(text).into(),
         };
         match self.vocabulary.splitter.encode_fast(text, false) {
             Ok(encoding) => Ok(encoding.get_ids().to_vec()),
             Err(error) => Err(self.vocabulary.error(error)),
         }
     }
+}
+
+fn stop_at(ids: &mut Vec<u32>, end: u32) {
+    ids.truncate(ids.iter().take_while(|&&id| id != end).count() + 1);
 }
 
 /// Leaves the splitter nothing to do but split.

@@ -1,17 +1,18 @@
-//! A tokenizer as its own files give it, in any of their three forms.
+//! A tokenizer as its own files give it, in any of their forms.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use tokenizers::{Encoding, ModelWrapper, PaddingDirection, Token, TruncationDirection};
 
-use super::{Side, clip, sentencepiece};
+use super::sentencepiece::{self, Layout};
+use super::{Side, clip, open_clip};
 use crate::model::files::json::read_text;
 use crate::model::files::repository::Repository;
 use crate::{Error, Result};
 
 /// A tokenizer is in the first of these that a model has.
-const FILE_NAMES: [&str; 3] = ["tokenizer.json", "vocab.json", "spiece.model"];
+const FILE_NAMES: [&str; 4] = ["tokenizer.json", "vocab.json", "spiece.model", "sentencepiece.bpe.model"];
 
 /// The tokens, and how a text is split into them.
 pub struct Vocabulary {
@@ -23,6 +24,9 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
+    /// The number of tokens in [`Vocabulary::of_open_clip`] with no files.
+    pub const CLIP_SIZE: usize = 49408;
+
     /// Brings the files to this machine: the main one, and `merges.txt` if that needs it.
     pub fn fetch(repository: &Repository) -> Result<(PathBuf, Option<PathBuf>)> {
         let path = repository.first_of(&FILE_NAMES)?;
@@ -34,11 +38,42 @@ impl Vocabulary {
         let (path, merges) = Self::fetch(repository)?;
         let splitter = match merges {
             Some(merges) => clip::read(&path, &merges)?,
-            None if path.ends_with("spiece.model") => sentencepiece::read(&path)?,
+            None if path.ends_with("spiece.model") => sentencepiece::read(&path, Layout::Plain)?,
+            None if path.ends_with("sentencepiece.bpe.model") => {
+                sentencepiece::read(&path, Layout::XlmRoberta)?
+            }
             None => read_text(&path)?.parse().map_err(|error| invalid(&path, error))?,
         };
+        Self::new(path, splitter)
+    }
+
+    /// open_clip's own tokenizer, with the merges in a model's files or else with CLIP's.
+    pub fn of_open_clip(files: Option<&Repository>) -> Result<Self> {
+        let (path, merges) = match files.map(Self::fetch).transpose()? {
+            Some((_, Some(path))) => (path.clone(), clip::merges(&read_text(&path)?)),
+            Some((path, None)) => (path.clone(), clip::merges_in_json(&path)?),
+            None => ("CLIP's vocabulary".into(), open_clip::clip_merges()),
+        };
+        let splitter = open_clip::splitter(merges).map_err(|error| invalid(&path, error))?;
+        Self::new(path, splitter)
+    }
+
+    fn new(path: PathBuf, splitter: tokenizers::Tokenizer) -> Result<Self> {
         let (opening, closing) = special_tokens(&splitter).map_err(|error| invalid(&path, error))?;
         Ok(Self { path, splitter, opening, closing })
+    }
+
+    /// Whether a model has a tokenizer's files. Not knowing is an error.
+    pub fn is_in(repository: &Repository) -> Result<bool> {
+        if FILE_NAMES.iter().any(|name| repository.local(name).is_some()) {
+            return Ok(true);
+        }
+        Ok(FILE_NAMES.iter().find_map(|name| repository.optional(name).transpose()).transpose()?.is_some())
+    }
+
+    /// Treats a unigram model's pieces as transformers' classes for T5 and XLM-R do, whatever the file says.
+    pub fn rebuild_unigram(&mut self) -> Result<()> {
+        sentencepiece::rebuild(&mut self.splitter).map_err(|error| invalid(&self.path, error))
     }
 
     pub fn id(&self, token: &str) -> Option<u32> {
