@@ -123,7 +123,7 @@ def pooled_ids(folder: Path, text_cfg: dict[str, Any], texts: list[str]) -> list
 
 
 def random_texts(count: int) -> list[str]:
-    """Pieces of the awkward texts, joined anew. Mojibake stays out, as pieces of it are not always repaired."""
+    """Pieces of the awkward texts, joined anew. Mojibake stays out: a piece of it may not be repaired."""
     generator = random.Random(1)
 
     def piece() -> str:

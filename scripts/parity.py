@@ -1,4 +1,4 @@
-"""Compares a ferroclip program with transformers on full-size checkpoints. Needs no network.
+"""Compares a ferroclip program with each family's own library on full-size checkpoints. Needs no network.
 
     python scripts/parity.py target/release/ferroclip FOLDER [MODEL]...
 
@@ -15,6 +15,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import reference
 import seeded
@@ -24,6 +25,7 @@ RIGHT = 0.9999
 BATCH_INDEPENDENT = 0.99999
 # Two inputs must be this far apart at least, or a cosine of RIGHT would prove little.
 APART = 0.999
+HEADING = "model           kernels  images     texts      closest pair  batch of 1  same bits"
 
 
 @dataclass
@@ -32,6 +34,12 @@ class Program:
     device: str
     # On the CPU, the one name "cpu".
     kernel_sets: list[str]
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        device = arguments.device or ("cuda" if torch.cuda.device_count() else "cpu")
+        kernel_sets = ["cpu"] if device == "cpu" else arguments.kernels.split(",")
+        return cls(arguments.program.resolve(), device, kernel_sets)
 
     def embed(self, model: Path, kernels: str, *options: str) -> torch.Tensor:
         """The embeddings of the reference's images, then of its texts."""
@@ -86,28 +94,32 @@ def check(program: Program, folder: Path, name: str, threads: int) -> bool:
     return all_well
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def program_parser(description: str | None) -> argparse.ArgumentParser:
+    """The arguments that `Program.of` reads."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("program", type=Path)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"a folder, or {', '.join(seeded.MODELS)}")
     parser.add_argument("--device", help="cpu or cuda[:N]; default: cuda if there is a GPU")
     parser.add_argument("--kernels", default="basic,ampere,hopper", help="default: %(default)s")
+    return parser
+
+
+def main() -> None:
+    parser = program_parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"a folder, or {', '.join(seeded.MODELS)}")
     arguments = parser.parse_args()
     models = arguments.models or list(seeded.MODELS)
     if unknown := [name for name in models if name not in seeded.MODELS and not Path(name).is_dir()]:
         parser.error(f"no such model: {', '.join(unknown)}")
 
-    device = arguments.device or ("cuda" if torch.cuda.device_count() else "cpu")
-    kernel_sets = ["cpu"] if device == "cpu" else arguments.kernels.split(",")
-    program = Program(arguments.program.resolve(), device, kernel_sets)
+    program = Program.of(arguments)
     cores = len(os.sched_getaffinity(0))
-    workers = 1 if device == "cpu" else min(len(models), cores)
+    workers = 1 if program.device == "cpu" else min(len(models), cores)
 
-    print("model           kernels  images     texts      closest pair  batch of 1  same bits", flush=True)
+    print(HEADING, flush=True)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         checks = [pool.submit(check, program, arguments.folder, name, cores // workers) for name in models]
-        sys.exit(0 if all(future.result() for future in checks) else 1)
+        sys.exit(0 if all([future.result() for future in checks]) else 1)
 
 
 if __name__ == "__main__":

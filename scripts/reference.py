@@ -91,10 +91,14 @@ def from_transformers(folder: Path, images: list[Image.Image], texts: list[str],
         "siglip2": transformers.Siglip2ImageProcessorPil,
     }.get(family, transformers.CLIPImageProcessorPil)
     pixels = processor.from_pretrained(folder)(images, return_tensors="pt")
-    if family == "siglip2":
-        # It was trained on lower case alone, which its published tokenizer does not see to.
+    # For NaFlex, AutoTokenizer would read even the first SigLIP's vocabulary as Gemma's.
+    is_first = family == "siglip2" and (folder / "spiece.model").exists()
+    kind = transformers.SiglipTokenizer if is_first else transformers.AutoTokenizer
+    tokenizer = kind.from_pretrained(folder)
+    if isinstance(tokenizer, transformers.GemmaTokenizer):
+        # SigLIP 2 was trained on lower case alone, which its published tokenizer does not see to.
         texts = [text.lower() for text in texts]
-    ids = padded_ids(transformers.AutoTokenizer.from_pretrained(folder), model, texts)
+    ids = padded_ids(tokenizer, model, texts)
 
     output = model.to(device)(input_ids=ids.to(device), **pixels.to(device))
     logits = output.logits_per_image.cpu()

@@ -10,10 +10,10 @@ import shutil
 from pathlib import Path
 from typing import Protocol
 
+import reference
 import torch
-import transformers
 from checkpoints import vocabularies
-from checkpoints.with_open_clip import OpenClip
+from checkpoints.with_open_clip import Published
 from checkpoints.with_sentence_transformers import SentenceTransformer
 from checkpoints.with_transformers import Encoder, Shape
 
@@ -37,18 +37,17 @@ MODELS: dict[str, Recipe] = {
     "naflex-b16": Shape("siglip2", BASE, BASE, 16, 768, 256, dtype=torch.float16),
     "metaclip2-b32": Shape("metaclip_2", BASE, SMALL, 32, 512, activation="gelu", dtype=torch.float16),
     "sentence-b32": SentenceTransformer(Shape("clip", BASE, SMALL, 32, 512)),
-    "open-clip-b32": OpenClip.published("ViT-B-32"),
-    "timm-siglip-b16": OpenClip.published("ViT-B-16-SigLIP", vocabularies.t5),
-    "rn50": OpenClip.published("RN50-quickgelu"),
-    "pe-core-b16": OpenClip.published("PE-Core-B-16"),
+    "open-clip-b32": Published("ViT-B-32"),
+    "timm-siglip-b16": Published("ViT-B-16-SigLIP", vocabularies.t5),
+    "rn50": Published("RN50-quickgelu"),
+    "pe-core-b16": Published("PE-Core-B-16"),
 }
 
 
 def write(recipe: Recipe, folder: Path) -> Path:
     """Writes a checkpoint, unless `folder` exists. It appears whole or not at all."""
     if not folder.exists():
-        transformers.logging.disable_progress_bar()
-        transformers.logging.set_verbosity_error()
+        reference.quieten()
         partial = folder.with_name(folder.name + ".partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)

@@ -2,9 +2,12 @@
 """PyTorch's side of race.py. It speaks the protocol of contender.rs."""
 
 import json
+import math
 import sys
 import timeit
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,11 +40,13 @@ def graphed(job: Job) -> Job:
     return replay
 
 
-def tower(features: Callable[[torch.Tensor], Any], inputs: torch.Tensor, attention: str | None) -> Job:
+def tower(
+    features: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, attention: str | None
+) -> Job:
     """Eager with PyTorch's own choice of attention, or compiled and graphed with the one named."""
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
-        return functional.normalize(features(batch).pooler_output, dim=-1)
+        return functional.normalize(features(batch), dim=-1)
 
     if attention is None:
         return lambda: forward(inputs)
@@ -52,6 +57,10 @@ def tower(features: Callable[[torch.Tensor], Any], inputs: torch.Tensor, attenti
         return graphed(lambda: compiled(inputs))
 
 
+def pooled(features: Callable[[torch.Tensor], Any]) -> Callable[[torch.Tensor], torch.Tensor]:
+    return lambda batch: features(batch).pooler_output
+
+
 def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) -> Any:
     from transformers import AutoModel  # Slow to import, and most jobs do without.
 
@@ -59,22 +68,53 @@ def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) 
 
 
 def images(model: str, batch: int, attention: str | None = None) -> Job:
+    if Path(model, "open_clip_config.json").exists():
+        return open_clip_images(model, batch, attention)
     network = load(model)
+    if network.config.model_type == "siglip2":
+        return naflex_images(network, batch, attention)
     side = network.config.vision_config.image_size
-    return tower(network.get_image_features, normal(batch, 3, side, side), attention)
+    return tower(pooled(network.get_image_features), normal(batch, 3, side, side), attention)
+
+
+def naflex_images(network: Any, batch: int, attention: str | None) -> Job:
+    """Square images that use every patch, as ferroclip's side has. With no padding, PyTorch needs no mask."""
+    config = network.config.vision_config
+    patches = normal(batch, config.num_patches, 3 * config.patch_size**2)
+    grids = torch.full((batch, 2), math.isqrt(config.num_patches), device=patches.device)
+    # That grid is the one the positions were learned for, so PyTorch is spared resizing them.
+    network.vision_model.embeddings.resize_positional_embeddings = lambda table, *_, **__: table.flatten(0, 1)
+    features = partial(network.get_image_features, pixel_attention_mask=None, spatial_shapes=grids)
+    return tower(pooled(features), patches, attention)
+
+
+def open_clip_images(model: str, batch: int, attention: str | None) -> Job:
+    import open_clip
+
+    visual = open_clip.create_model(f"local-dir:{model}").visual.eval()
+    pixels = normal(batch, 3, *open_clip.utils.to_2tuple(visual.image_size))
+    # cuDNN's quickest convolutions are channels-last.
+    layout = (
+        torch.channels_last if isinstance(visual, open_clip.model.ModifiedResNet) else torch.contiguous_format
+    )
+    return tower(
+        visual.to(pixels.device, pixels.dtype, memory_format=layout),
+        pixels.to(memory_format=layout),
+        attention,
+    )
 
 
 def cpu_images(model: str, batch: int) -> Job:
     network = load(model, "cpu", torch.float32)
     side = network.config.vision_config.image_size
-    return tower(network.get_image_features, torch.randn(batch, 3, side, side), None)
+    return tower(pooled(network.get_image_features), torch.randn(batch, 3, side, side), None)
 
 
 def texts(model: str, batch: int, attention: str) -> Job:
     network = load(model)
     config = network.config.text_config
     ids = torch.randint(config.vocab_size, (batch, config.max_position_embeddings), device="cuda")
-    return tower(network.get_text_features, ids, attention)
+    return tower(pooled(network.get_text_features), ids, attention)
 
 
 def matmul(size: list[int], gelu: bool) -> Job:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 Job = dict[str, dict[str, Any]]
+OTHER_FAMILIES = {"NaFlex B/16": "naflex-b16", "PE-Core B/16": "pe-core-b16", "RN50": "rn50"}
 TOWERS = {"CLIP B/32": "clip-b32", "SigLIP B/16": "siglip-b16", "CLIP L/14": "clip-l14"}
 ENCODER_SHAPES = {
     f"Matmul + bias, 50176x{n}x{k}": [50176, n, k]
@@ -79,7 +80,10 @@ def cpu_table(models: Path) -> list[Row]:
 def table(models: Path) -> list[Row]:
     clip, siglip = models / "clip-b32", models / "siglip-b16"
     return [
-        *(images(f"Image tower, batch 256, {name}", models / folder, 256) for name, folder in TOWERS.items()),
+        *(
+            images(f"Image tower, batch 256, {name}", models / folder, 256)
+            for name, folder in (TOWERS | OTHER_FAMILIES).items()
+        ),
         *(images(f"One image, {name}", models / folder, 1) for name, folder in TOWERS.items()),
         texts("Text tower, 1,024 full texts, CLIP B/32", clip, 77, 77),
         texts("Text tower, 1,024 full texts, SigLIP B/16", siglip, 64, 64),

@@ -1,4 +1,7 @@
-"""Any architecture of open_clip, as its `push_to_hf_hub` lays it out."""
+"""Any architecture of open_clip, as its `push_to_hf_hub` lays it out.
+
+open_clip is imported only where it is used, so that transformers' checkpoints can be written without it.
+"""
 
 import copy
 import json
@@ -6,17 +9,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import open_clip
 import reference
 import torch
-from open_clip.push_to_hf_hub import save_for_hf
 
 # The layers whose output is added to the residual stream.
 RESIDUAL = re.compile(r"blocks\.\d+\.(attn\.(out_)?proj|mlp\.(c_proj|fc2))\.")
 # A tiny ResNet's larger tensors keep one value in this many, of one size, so that git packs them small.
 SPARSITY = 8
+SAVED_PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,6 @@ class OpenClip:
     safetensors: bool = True
     sparse: bool = False
 
-    @classmethod
-    def published(cls, name: str, tokenizer: Callable[[], Any] | None = None) -> Self:
-        """An architecture that open_clip ships, with the preprocessing of its first trained weights."""
-        tags = open_clip.list_pretrained_tags_by_model(name)
-        trained = open_clip.get_pretrained_cfg(name, tags[0]) if tags else {}
-        preprocess = {key: trained[key] for key in ("mean", "std", "interpolation", "resize_mode") if trained}
-        return cls(open_clip.get_model_config(name), preprocess, tokenizer and saving(tokenizer))
-
     def save_config(self, folder: Path) -> None:
         config = {"model_cfg": self.model_cfg, "preprocess_cfg": self.preprocess_cfg}
         (folder / "open_clip_config.json").write_text(json.dumps(config, indent=2))
@@ -51,12 +45,35 @@ class OpenClip:
         self.save_model(model, folder)
 
     def save_model(self, model: Any, folder: Path) -> None:
+        from open_clip.push_to_hf_hub import save_for_hf
+
         save_for_hf(model.to(self.dtype), None, copy.deepcopy(self.model_cfg), folder, self.safetensors)
-        if self.preprocess_cfg.keys() - {"mean", "std", "interpolation", "resize_mode"}:
+        if self.preprocess_cfg.keys() - set(SAVED_PREPROCESSING):
             # open_clip reads more settings than it writes.
             self.save_config(folder)
         if self.save_tokenizer:
             self.save_tokenizer(folder)
+
+
+@dataclass(frozen=True)
+class Published:
+    """An architecture that open_clip ships, with the preprocessing of its first trained weights."""
+
+    name: str
+    tokenizer: Callable[[], Any] | None = None
+
+    def recipe(self) -> OpenClip:
+        import open_clip
+
+        tags = open_clip.list_pretrained_tags_by_model(self.name)
+        trained = open_clip.get_pretrained_cfg(self.name, tags[0]) if tags else {}
+        preprocess = {key: trained[key] for key in SAVED_PREPROCESSING if key in trained}
+        return OpenClip(
+            open_clip.get_model_config(self.name), preprocess, self.tokenizer and saving(self.tokenizer)
+        )
+
+    def save(self, folder: Path) -> None:
+        self.recipe().save(folder)
 
 
 def saving(tokenizer: Callable[[], Any]) -> Callable[[Path], object]:

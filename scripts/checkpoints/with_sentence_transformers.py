@@ -5,8 +5,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import sentence_transformers
-
 from checkpoints.with_transformers import Shape, build
 
 MODULE = {"idx": 0, "name": "0", "path": "0_CLIPModel", "type": "sentence_transformers.models.CLIPModel"}
@@ -20,6 +18,8 @@ class SentenceTransformer:
 
     def save(self, folder: Path) -> None:
         if self.saved_again:
+            import sentence_transformers
+
             with tempfile.TemporaryDirectory() as published:
                 SentenceTransformer(self.shape).save(Path(published))
                 model = sentence_transformers.SentenceTransformer(published, device="cpu")
