@@ -18,11 +18,13 @@ mod listing;
 mod loose;
 mod metadata;
 mod name;
+mod origin;
 mod pattern;
 mod reader;
 mod record;
 mod shard;
 mod sidecars;
+mod stamp;
 mod walk;
 
 use std::collections::HashMap;
@@ -35,59 +37,15 @@ use std::sync::{Arc, Mutex};
 pub(crate) use archive::{read_member, read_members};
 pub use exclude::Exclusions;
 pub(crate) use loose::Loose;
+pub use origin::Origin;
+use origin::STANDARD_INPUT;
+pub(crate) use origin::absolute;
 pub use shard::{Shard, ShareRule};
+pub(crate) use stamp::{stamp, with_inode};
 use walk::Walk;
 pub(crate) use walk::{Entry, Trees};
 
 use crate::{Error, Result};
-
-/// What `-` stands for, and the [`Origin::file`] of every pipe that has no name.
-const STANDARD_INPUT: &str = "/dev/stdin";
-
-/// Where an input is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    /// The file, starting with the path that the user gave.
-    pub given: PathBuf,
-    /// The same file by an absolute path, which is the same however the user spelled theirs.
-    pub file: PathBuf,
-    /// The name inside the file, if that is a tar or a parquet file.
-    pub member: Option<PathBuf>,
-}
-
-impl Origin {
-    /// The name for people: `photos/cat.jpg`, or `shards/00000.tar/cat.jpg`.
-    pub fn name(&self) -> PathBuf {
-        let mut name = self.given.clone().into_os_string();
-        if let Some(member) = &self.member {
-            // `join` would drop the tar for a member with an absolute name.
-            name.push("/");
-            name.push(member);
-        }
-        name.into()
-    }
-
-    fn join(&self, name: impl AsRef<Path>) -> Self {
-        Self { given: self.given.join(&name), file: self.file.join(&name), member: None }
-    }
-
-    /// Whether this is standard input or a shell's `<(...)`, whose path says nothing about what it holds.
-    fn is_nameless(&self) -> bool {
-        self.file.as_os_str() == STANDARD_INPUT
-    }
-
-    /// Makes an `image` from a pipe with no name the same input as another only if their bytes agree.
-    fn known_by(mut self, image: &[u8]) -> Self {
-        if self.is_nameless() {
-            self.file.push(format!("{}-{:08x}", image.len(), crc32fast::hash(image)));
-        }
-        self
-    }
-
-    pub(crate) fn failure(&self, cause: impl ToString) -> Failure {
-        Failure { origin: self.clone(), cause: cause.to_string() }
-    }
-}
 
 /// An image with the files that describe it.
 #[derive(Debug)]
@@ -240,20 +198,6 @@ impl Inputs {
     }
 }
 
-/// A folder's real path, or a file's name in its real folder: a link keeps its own name and sidecars.
-pub(crate) fn absolute(path: &Path) -> PathBuf {
-    let spelled = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let is_in = |folder: &str| spelled.parent() == Some(Path::new(folder));
-    if spelled == Path::new(STANDARD_INPUT) || is_in("/dev/fd") || is_in("/proc/self/fd") {
-        return spelled.canonicalize().ok().filter(|real| real.is_file()).unwrap_or(STANDARD_INPUT.into());
-    }
-    let real = match (spelled.parent(), spelled.file_name()) {
-        (Some(folder), Some(name)) if !path.is_dir() => folder.canonicalize().map(|folder| folder.join(name)),
-        _ => spelled.canonicalize(),
-    };
-    real.unwrap_or(spelled)
-}
-
 fn too_large(limit: u64) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {} MiB", limit >> 20))
 }
@@ -266,22 +210,4 @@ fn read_limited(reader: impl Read, size: u64, limit: u64) -> io::Result<Vec<u8>>
     let mut bytes = Vec::with_capacity(size as usize);
     reader.take(size).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-/// A file's size and the time it was last written.
-pub(crate) fn stamp(file: &fs::Metadata) -> String {
-    use std::os::unix::fs::MetadataExt;
-    format!("{}@{}.{:09}", file.len(), file.mtime(), file.mtime_nsec())
-}
-
-/// A sample's `stamps`, then the inode of its first `file`, by which that is known once it has moved.
-/// Inodes are reused, so the time of birth goes with it.
-pub(crate) fn with_inode(stamps: String, file: &fs::Metadata) -> String {
-    use std::os::unix::fs::MetadataExt;
-    match file.created().ok().and_then(|birth| birth.duration_since(std::time::UNIX_EPOCH).ok()) {
-        Some(birth) if !birth.is_zero() => {
-            format!("{stamps} #{}@{}.{:09}", file.ino(), birth.as_secs(), birth.subsec_nanos())
-        }
-        _ => format!("{stamps} #{}", file.ino()),
-    }
 }
