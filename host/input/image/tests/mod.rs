@@ -55,6 +55,10 @@ fn what_rounds_otherwise_than_in_pillow_embeds_alike() {
         assert_eq!(ours.dimensions(), pillows.dimensions(), "{name}");
         let furthest = ours.iter().zip(pillows.iter()).map(|(a, b)| a.abs_diff(*b)).max().unwrap();
         assert!(furthest <= 3, "{name}: a sample is off by {furthest}");
+        if name.ends_with(".jxl") {
+            let unlike = ours.iter().zip(pillows.iter()).filter(|(a, b)| a != b).count();
+            assert!(unlike < ours.len() / 50, "{name}: {unlike} samples are dithered otherwise");
+        }
 
         let embeddings = model.embed_images(&paths).unwrap();
         let cosine = model.similarity(&embeddings[..1], &embeddings[1..]).unwrap()[0][0];
