@@ -13,7 +13,7 @@
 //! wait for the GPU when it is a few batches ahead, when no pinned buffer is vacant, or when a buffer grows.
 
 mod batcher;
-mod budget;
+pub(crate) mod budget;
 pub(crate) mod device;
 mod input;
 mod job;

@@ -10,6 +10,7 @@ mod moves;
 mod original;
 pub mod samples;
 mod search;
+mod thumbnails;
 
 pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
@@ -18,9 +19,9 @@ pub use index::{Forget, Review, forget_stale};
 pub use model::{check_model, open_writer, revision_of, share_rule};
 pub use moves::follow_moves;
 pub use original::Original;
-pub(crate) use original::THUMBNAILS_AT_ONCE;
 pub(crate) use search::direction;
 pub use search::{Hit, Terms, query, search};
+pub(crate) use thumbnails::THUMBNAILS_AT_ONCE;
 
 use crate::Error;
 use crate::input::source::Origin;

@@ -22,6 +22,7 @@ mod webp;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use ::image::metadata::Orientation;
 use ::image::{DynamicImage, ImageFormat};
@@ -29,7 +30,7 @@ use ::image::{DynamicImage, ImageFormat};
 pub use ::image::RgbImage;
 
 pub use self::baseline::{BaselineJpeg, Component, HuffmanCodes, ProgressiveJpeg};
-use crate::{Error, Result, panics};
+use crate::{Error, Result, memory, panics};
 
 /// The most pixels that an image may have. A larger one is refused from its header.
 pub const MAX_PIXELS: u64 = 268_435_456;
@@ -40,11 +41,7 @@ const MAX_SIDE: u32 = 1 << 20;
 /// Reads the image in a file.
 pub fn open(path: impl AsRef<Path>) -> Result<RgbImage> {
     let path = path.as_ref();
-    let read = || -> Result<Vec<u8>, Fault> {
-        let file = File::open(path)?;
-        read(&file, file.metadata()?.len())
-    };
-    decode(&read().map_err(|fault| Error::file(path, fault))?, path)
+    decode(&read_file(path).map_err(|fault| Error::file(path, fault))?, path)
 }
 
 /// Reads the image in `bytes`, which an error calls `name`.
@@ -69,6 +66,8 @@ pub(crate) enum Fault {
     Unsupported(String),
     #[error("{0}x{1} is over the limit of {MAX_PIXELS} pixels, or {MAX_SIDE} a side")]
     TooLarge(u32, u32),
+    #[error("decoding it takes {} MiB, and the process may use only {} MiB", .needed >> 20, .limit >> 20)]
+    OutOfMemory { needed: usize, limit: usize },
 }
 
 impl Fault {
@@ -79,6 +78,12 @@ impl Fault {
             _ => Self::Broken(error.to_string()),
         }
     }
+}
+
+/// [`read`] for the file at `path`.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Fault> {
+    let file = File::open(path)?;
+    read(&file, file.metadata()?.len())
 }
 
 /// Reads a file of about `length` bytes, but only the start of a large one that is no image.
@@ -165,12 +170,19 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn decode(self) -> Result<RgbImage, Fault> {
+        check_memory(self.peak_memory())?;
         let mut image = RgbImage::new(self.stored.0, self.stored.1);
         contain_panic(|| (self.read)(&mut image))?;
         let mut image = DynamicImage::from(image);
         image.apply_orientation(self.orientation);
         Ok(image.into_rgb8())
     }
+}
+
+/// Running out of memory would end the process, and every later run of the job at the same image.
+fn check_memory(needed: usize) -> Result<(), Fault> {
+    static LIMIT: LazyLock<usize> = LazyLock::new(memory::limit);
+    if needed > *LIMIT { Err(Fault::OutOfMemory { needed, limit: *LIMIT }) } else { Ok(()) }
 }
 
 /// Width and height once an image of the stored size has been turned upright.
