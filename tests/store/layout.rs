@@ -92,6 +92,23 @@ fn another_model_or_number_of_shards_is_refused() {
 }
 
 #[test]
+fn weights_that_end_in_zeros_store_nothing() {
+    for (model, twentieths) in [("tiny-clip", 2), ("tiny-siglip", 2), ("tiny-siglip", 1), ("tiny-clip", 15)] {
+        let sandbox = Sandbox::new();
+        sandbox.write_all("in", &samples(0..2));
+        sandbox.copy(fixture(model), "model");
+        let mut weights = fs::read(sandbox.path("model/model.safetensors")).unwrap();
+        let sound = weights.len() - weights.len() / 20 * twentieths;
+        weights[sound..].fill(0);
+        sandbox.write("model/model.safetensors", weights);
+        sandbox
+            .run("embed in --out out --model model")
+            .refused("model.safetensors: damaged: it ends in zeros");
+        assert!(sandbox.rows("out").is_empty());
+    }
+}
+
+#[test]
 fn what_ferroclip_did_not_write_is_left_alone() {
     let sandbox = Sandbox::new();
     sandbox.write_all("in", &samples(0..1));

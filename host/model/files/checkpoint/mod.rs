@@ -28,6 +28,9 @@ const FILE_NAMES: [&str; 4] = [
     "pytorch_model.bin.index.json",
 ];
 
+/// No trained layer has so many zeros in a row.
+const UNWRITTEN_BYTES: usize = 16 << 10;
+
 /// The tensors of a model, by name.
 pub struct Checkpoint {
     /// The one file, or the index of the shards.
@@ -213,6 +216,11 @@ fn safetensors_layouts(file: &[u8]) -> Result<Vec<(String, Layout)>, String> {
         error => format!("not a safetensors file: {error}"),
     })?;
     let data = size_of::<u64>() + header_length;
+    // The end of a table of embeddings may be unused.
+    let ends_in_a_table = metadata.offset_keys().last().is_some_and(|name| name.contains("embed"));
+    if !ends_in_a_table && file.ends_with(&[0; UNWRITTEN_BYTES]) {
+        return Err("damaged: it ends in zeros, as an unfinished copy does".into());
+    }
     let layouts = metadata.tensors().into_iter().map(|(name, info)| {
         let element = match info.dtype {
             Dtype::F32 => Some(Element::F32),
