@@ -16,7 +16,6 @@ use parquet::schema::parser::parse_message_type;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::sources::{cells, notes};
 
 fn data_set(name: &str) -> Vec<u8> {
     fs::read(fixture(&format!("parquet/{name}.parquet"))).unwrap()

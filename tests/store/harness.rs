@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -55,6 +55,12 @@ pub fn tar(files: &Files) -> Vec<u8> {
         tar.append_data(&mut header, name, &bytes[..]).unwrap();
     }
     tar.into_inner().unwrap()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
 }
 
 pub struct Sandbox(TempDir);
@@ -202,6 +208,18 @@ pub fn same(a: &[f32], b: &[f32]) -> bool {
 
 pub fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// What a run says that it left out.
+pub fn notes(run: &Run) -> Vec<&str> {
+    let counts = run.stderr.lines().filter(|line| line.starts_with(|first: char| first.is_ascii_digit()));
+    counts.filter(|line| !line.contains(" done, ")).collect()
+}
+
+/// Some `columns` of each row of the store `out`.
+pub fn cells(sandbox: &Sandbox, columns: &str) -> Value {
+    let of_row = |row: &Row| Value::from_iter(columns.split(' ').map(|name| row.cells[name].clone()));
+    sandbox.rows("out").iter().map(of_row).collect()
 }
 
 #[derive(Debug)]

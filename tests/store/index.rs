@@ -1,7 +1,6 @@
 //! `index` follows a folder, and forgets only on evidence.
 
 use std::fs;
-use std::io::Write;
 
 use crate::harness::*;
 
@@ -96,9 +95,7 @@ fn an_index_holds_many_folders_and_can_drop_one() {
 fn what_a_walk_passes_over_keeps_its_rows_until_it_changes_or_goes() {
     let sandbox = Sandbox::new();
     sandbox.write_all("in", &samples(0..1));
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(&tar(&samples(1..3))).unwrap();
-    sandbox.write("in/x.tar.gz", gzip.finish().unwrap());
+    sandbox.write("in/x.tar.gz", gzip(&tar(&samples(1..3))));
     sandbox.write("in/a.dat", image(3));
     sandbox.write("in/b.dat", image(4));
     sandbox.run("embed in/x.tar.gz in/a.dat in/b.dat in --out out").counts(5, 0, 0);

@@ -1,15 +1,26 @@
-//! An update that moves, forgets, adds and merges is killed at random moments, and still ends right.
+//! An update that moves, forgets, adds and merges is killed at each of its steps, and still ends right.
 
 use std::collections::BTreeSet;
-use std::process::Stdio;
-use std::thread::sleep;
-use std::time::Instant;
+use std::process::Command;
 
 use crate::harness::*;
 
+/// As many small parts as a shard keeps, so that one more brings a merge.
 const PARTS: usize = 8;
-const PART_ROWS: usize = 5;
+const PART_ROWS: usize = 2;
 const ROWS: usize = PARTS * PART_ROWS;
+
+/// A library that kills its process at step `FATAL_STEP`. A step is a removal or a sync, and a writer
+/// syncs both before and after it gives files their names.
+const KILLER: &str = r#"
+    #include <fcntl.h>
+    #include <signal.h>
+    #include <stdlib.h>
+    #include <unistd.h>
+    static _Atomic int steps;
+    static void step(void) { if (++steps == atoi(getenv("FATAL_STEP"))) raise(SIGKILL); }
+    int fsync(int file) { step(); return 0; }
+    int unlink(const char *path) { step(); return unlinkat(AT_FDCWD, path, 0); }"#;
 
 /// The images that a search finds, by their file names, none of which may come twice.
 fn searchable(sandbox: &Sandbox) -> BTreeSet<String> {
@@ -20,46 +31,46 @@ fn searchable(sandbox: &Sandbox) -> BTreeSet<String> {
 }
 
 #[test]
-fn killed_while_following_moves_and_merging_an_index_ends_with_every_row_once() {
+fn killed_at_any_step_of_following_moves_and_merging_an_index_ends_with_every_row_once() {
     let sandbox = Sandbox::new();
+    sandbox.write("killer.c", KILLER);
+    let compile = ["-shared", "-fPIC", "-okiller.so", "killer.c"];
+    assert!(Command::new("cc").args(compile).current_dir(sandbox.path("")).status().unwrap().success());
+
+    sandbox.write_all("old/deleted", &samples([99]));
     for part in 0..PARTS {
-        sandbox.write_all(&format!("old/{part}"), &samples(part * PART_ROWS..(part + 1) * PART_ROWS));
+        sandbox.write_all("old", &samples(part * PART_ROWS..(part + 1) * PART_ROWS));
         sandbox.run("index old --index before").succeeded();
     }
-    // The last part's files are all deleted, so only the other parts show that their folder has moved.
+    // Only the files that have moved show where to look for the deleted one.
     sandbox.rename("old", "new");
-    sandbox.remove(&format!("new/{}", PARTS - 1));
-    sandbox.remove("new/0/00000.png");
-    // Two parts' worth, so that there are enough to merge.
-    sandbox.write("new/more.tar", tar(&samples(ROWS..ROWS + 300)));
-    let kept = 1..ROWS - PART_ROWS;
+    sandbox.remove("new/deleted");
+    sandbox.write("new/more.tar", tar(&samples([ROWS])));
 
     let command = "index new --index out";
-    sandbox.copy("before", "out");
-    let start = Instant::now();
-    sandbox.run(command).counts(300, kept.len(), 0);
-    let (whole_run, expected) = (start.elapsed(), BTreeSet::from_iter(sandbox.image_paths("out")));
-    assert_eq!(sandbox.files("out/metadata").len(), 1);
-
-    let (mut random, mut midway) = (fastrand::Rng::with_seed(7), 0);
-    for round in 0.. {
-        sandbox.remove("out");
+    let (mut while_moving, mut while_merging) = (0, 0);
+    for step in 1.. {
         sandbox.copy("before", "out");
-        let mut job = sandbox.command(command).stderr(Stdio::null()).spawn().unwrap();
-        sleep(whole_run.mul_f64(random.f64()));
-        job.kill().unwrap();
-        let killed = !job.wait().unwrap().success();
-        let first_part = |store| std::fs::read(&sandbox.files(format!("{store}/metadata"))[0]).unwrap();
-        midway += usize::from(killed && first_part("out") != first_part("before"));
-        let found = searchable(&sandbox);
-        assert!(kept.clone().all(|id| found.contains(&format!("{id:05}.png"))));
-
-        sandbox.run(command).succeeded();
-        assert_eq!(BTreeSet::from_iter(sandbox.image_paths("out")), expected);
-        sandbox.assert_holds("out", kept.clone().chain(ROWS..ROWS + 300));
-        if midway >= 15 {
+        let mut job = sandbox.command(command);
+        job.env("LD_PRELOAD", sandbox.path("killer.so")).env("FATAL_STEP", step.to_string());
+        let run = Run::from(job.output().unwrap());
+        if run.code.is_some() {
+            run.counts(1, ROWS, 0);
             break;
         }
-        assert!(round < 200, "only {midway} kills came after the first change");
+        let tables = Vec::from_iter(sandbox.files("out/metadata").iter().map(|table| read_table(table)));
+        let has_moved = |path: &serde_json::Value| path.as_str().unwrap().starts_with("new/");
+        let moved = tables.iter().filter(|rows| has_moved(&rows.last().unwrap()["image_path"])).count();
+        while_moving += usize::from((1..PARTS).contains(&moved) && moved < tables.len());
+        while_merging += usize::from(tables.len() > 1 && tables.last().unwrap().len() > ROWS);
+        let found = searchable(&sandbox);
+        assert!((0..ROWS).all(|id| found.contains(&format!("{id:05}.png"))), "step {step}");
+
+        sandbox.run(command).succeeded();
+        assert!(sandbox.image_paths("out").iter().all(|path| path.starts_with("new/")), "step {step}");
+        sandbox.assert_holds("out", 0..=ROWS);
+        sandbox.remove("out");
     }
+    assert!(while_moving >= PARTS && while_merging >= PARTS, "{while_moving} and {while_merging} kills");
+    assert_eq!(sandbox.files("out/metadata").len(), 1);
 }

@@ -2,30 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-pub fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(bytes).unwrap();
-    gzip.finish().unwrap()
-}
-
-/// What a run says that it left out.
-pub fn notes(run: &Run) -> Vec<&str> {
-    let counts = run.stderr.lines().filter(|line| line.starts_with(|first: char| first.is_ascii_digit()));
-    counts.filter(|line| !line.contains(" done, ")).collect()
-}
-
-/// Some `columns` of each row of the store `out`.
-pub fn cells(sandbox: &Sandbox, columns: &str) -> Value {
-    let of_row = |row: &Row| Value::from_iter(columns.split(' ').map(|name| row.cells[name].clone()));
-    sandbox.rows("out").iter().map(of_row).collect()
-}
 
 #[test]
 fn a_folder_may_have_any_names_and_links() {

@@ -8,7 +8,6 @@ use serde_json::json;
 use tar::EntryType;
 
 use crate::harness::*;
-use crate::sources::{cells, gzip, notes};
 
 /// Each word is a member: `0.png=7` is image 7, `0.txt=cat` a text, `a>b` a hard link and `a~b` a symbolic one.
 fn packed(members: &str) -> Vec<u8> {
