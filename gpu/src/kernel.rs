@@ -35,6 +35,8 @@ pub struct Kernel<P> {
     pub module: Module,
     /// The most threads that a block may have.
     pub threads: u32,
+    /// The blocks in a cluster.
+    pub cluster: u32,
     /// One thread's work, for the simulator.
     pub run: fn(&P),
 }
@@ -72,10 +74,20 @@ macro_rules! kernel {
                 suffix: [$($T::SUFFIX,)? ""][0],
                 module: $crate::kernel::Module::of_feature($module),
                 threads: $threads,
+                cluster: $crate::cluster_blocks!($($bounds)*),
                 run: |$p: &$P| $body,
             }
         }
     )*};
+}
+
+/// The `cluster_dim_x` among a kernel's bounds, or 1.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! cluster_blocks {
+    () => { 1 };
+    (cluster_dim_x = $blocks:tt $($rest:tt)*) => { $blocks };
+    ($other:tt $($rest:tt)*) => { $crate::cluster_blocks!($($rest)*) };
 }
 
 /// The GPU's half of [`kernel!`].

@@ -168,6 +168,12 @@ impl<T> Global<T> {
         self.pointer as u64
     }
 
+    /// How many elements it has, which only the simulator may rely on.
+    #[cfg(not(target_os = "cuda"))]
+    pub(crate) fn len(self) -> u32 {
+        self.len
+    }
+
     /// Whether this is anything but [`Global::NONE`].
     #[inline(always)]
     pub fn is_some(self) -> bool {

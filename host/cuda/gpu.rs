@@ -93,12 +93,12 @@ impl Gpu {
         Context::no_device()
     }
 
-    /// A stand-in that runs the `basic` and `ampere` kernels' source on the CPU.
+    /// A stand-in that runs every kernel set's source on the CPU.
     #[doc(hidden)]
     pub fn simulator() -> Self {
         let info = GpuInfo {
             name: "simulator".into(),
-            compute_capability: (8, 0),
+            compute_capability: (9, 0),
             driver_version: (0, 0),
             multiprocessors: 2,
             total_memory: isize::MAX as usize,

@@ -25,6 +25,7 @@ mod launch;
 mod memory;
 mod ops;
 mod tensor;
+mod tensor_map;
 mod transfer;
 
 pub use self::gpu::{Gpu, GpuInfo, KernelSet};

@@ -4,7 +4,8 @@
 //! block runs, its threads' accesses are held against each other by their [`History`]. When it ends,
 //! the bytes that it used are held against those of the launch's other blocks, which nothing orders.
 
-use super::history::{Clock, History, describe};
+use super::clock::Clock;
+use super::history::{History, describe};
 use foldhash::fast::FixedState;
 use gpu::arch::simulated::{Access, Site, fault};
 use std::collections::HashMap;
@@ -67,7 +68,7 @@ impl GlobalAccesses {
     #[inline(always)]
     pub fn note(
         &mut self,
-        clock: Clock,
+        clock: &Clock,
         thread: u32,
         access: Access,
         mut address: usize,

@@ -1,12 +1,15 @@
 //! Runs the kernels' own source on the CPU, and finds the mistakes that a GPU lets pass.
 //!
-//! Each thread is a coroutine, which runs until it must meet the others ([`block`]). Shared memory
+//! Each thread is a coroutine, which runs until it must meet the others ([`scheduler`]). Shared memory
 //! starts as NaNs ([`shared`]), and every access to it or to [`global`] memory is checked for a race.
-//! On request it also counts their [`traffic`].
+//! That includes races with the asynchronous instructions of [`hopper`]. On request it also counts [`traffic`].
 
-mod block;
+mod clock;
+mod cluster;
 mod global;
 mod history;
+mod hopper;
+mod scheduler;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -15,14 +18,18 @@ mod traffic;
 pub use traffic::{GlobalTraffic, SharedTraffic, Traffic};
 
 use crate::{Error, Result};
-use block::{Fault, Multiprocessor};
-use gpu::kernel::Kernel;
+use gpu::arch::WARP;
+use gpu::arch::simulated::Site;
+use gpu::kernel::{Kernel, Module};
+use scheduler::Multiprocessor;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-/// Each core keeps up to 1,024 stacks, and an operating system allows only so many mappings.
+/// Each core keeps a stack for every thread of a cluster, and an operating system allows only so many mappings.
 const MAX_CORES: usize = 8;
+/// The most blocks in a cluster that every Hopper GPU can run.
+const MAX_CLUSTER: u32 = 8;
 /// Fewer simulated threads than this do not repay starting a real one.
 const THREADS_A_CORE: usize = 1024;
 
@@ -67,6 +74,64 @@ pub(crate) struct Dimensions {
     pub shared_bytes: u32,
 }
 
+/// A launch, but for its kernel's body.
+#[derive(Clone, Copy)]
+struct Launch {
+    grid: Dimensions,
+    /// Blocks in each cluster.
+    cluster: u32,
+    /// Whether the kernel may use Hopper's instructions.
+    hopper: bool,
+    /// Whether its traffic is wanted.
+    counting: bool,
+}
+
+impl Launch {
+    fn block_warps(&self) -> u32 {
+        self.grid.threads.div_ceil(WARP)
+    }
+
+    fn cluster_warps(&self) -> u32 {
+        self.cluster * self.block_warps()
+    }
+}
+
+/// One thread of a launch.
+#[derive(Clone, Copy, PartialEq)]
+struct Thread {
+    block: u32,
+    /// Its number within the block.
+    index: u32,
+}
+
+impl Thread {
+    /// Its name in a report on `other`.
+    fn seen_from(self, other: Self) -> String {
+        let block =
+            if self.block == other.block { String::new() } else { format!(" of block {}", self.block) };
+        format!("thread {}{block}", self.index)
+    }
+}
+
+/// Who did something, and where in the source.
+#[derive(Clone, Copy)]
+struct Origin {
+    thread: Thread,
+    site: Site,
+}
+
+impl Origin {
+    fn seen_from(self, other: Thread) -> String {
+        format!("{} at {}", self.thread.seen_from(other), self.site)
+    }
+}
+
+/// What ended a launch.
+struct Fault {
+    thread: Thread,
+    cause: String,
+}
+
 /// One thread's work, which all threads of a launch share.
 struct Body<'a>(&'a dyn Fn());
 
@@ -78,35 +143,47 @@ unsafe impl Sync for Body<'_> {}
 /// # Safety
 /// Every view that the kernel can reach is of live memory on the host, which nothing else uses meanwhile.
 pub(crate) unsafe fn run<P>(kernel: &Kernel<P>, grid: Dimensions, parameter: &P) -> Result<()> {
-    run_blocks(grid, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { block, thread, cause }| {
-        Error::Gpu {
-            operation: format!("kernel {}{}", kernel.name, kernel.suffix),
-            cause: format!("block {block}, thread {thread}: {cause}"),
-        }
+    let Kernel { name, suffix, cluster, module, .. } = *kernel;
+    let failure = |cause| Error::Gpu { operation: format!("kernel {name}{suffix}"), cause };
+    if grid.threads == 0 {
+        return Err(failure("a block has no threads".into()));
+    }
+    if cluster > MAX_CLUSTER || !grid.blocks.is_multiple_of(cluster) {
+        let rule = format!("a grid is whole clusters, of at most {MAX_CLUSTER} blocks");
+        return Err(failure(format!("{rule}, and not {} blocks in clusters of {cluster}", grid.blocks)));
+    }
+    let launch =
+        Launch { grid, cluster, hopper: module == Module::Hopper, counting: COUNTED.get().is_some() };
+    run_blocks(launch, &Body(&|| (kernel.run)(parameter))).map_err(|Fault { thread, cause }| {
+        failure(format!("block {}, thread {}: {cause}", thread.block, thread.index))
     })
 }
 
 /// Blocks are handed out in order, so the fault that is reported is the same on every run. Only a race
 /// between two blocks is put down to whichever ends last.
-fn run_blocks(grid: Dimensions, body: &Body) -> Result<(), Fault> {
-    let (next, footprints) = (AtomicU32::new(0), Mutex::default());
-    let counting = COUNTED.get().is_some();
+fn run_blocks(launch: Launch, body: &Body) -> Result<(), Fault> {
+    let (Launch { grid, cluster, .. }, next, footprints) = (launch, AtomicU32::new(0), Mutex::default());
     let work = |multiprocessor: &mut Multiprocessor| {
-        let blocks =
-            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&block| block < grid.blocks);
+        let blocks = std::iter::repeat_with(|| next.fetch_add(cluster, Relaxed))
+            .take_while(|&block| block < grid.blocks);
         multiprocessor
-            .run(grid, blocks, body, &footprints, counting)
+            .run(launch, blocks, body, &footprints)
             .inspect_err(|_| next.store(grid.blocks, Relaxed))
     };
     let mut multiprocessors = MULTIPROCESSORS.lock().unwrap_or_else(PoisonError::into_inner);
     let (first, others) = multiprocessors.split_first_mut().expect("there is a core");
-    let helpers = (grid.blocks.saturating_sub(1) as usize * grid.threads as usize) / THREADS_A_CORE;
+    let helpers = (grid.blocks.saturating_sub(cluster) as usize * grid.threads as usize) / THREADS_A_CORE;
     std::thread::scope(|scope| {
         let helpers: Vec<_> =
             others.iter_mut().take(helpers).map(|other| scope.spawn(|| work(other))).collect();
         let mine = work(first);
         let theirs = helpers.into_iter().map(|helper| helper.join().expect("panics become faults"));
         let faults = theirs.chain([mine]).filter_map(|outcome| outcome.map(add_to_count).err());
-        faults.min_by_key(|fault| fault.block).map_or(Ok(()), Err)
+        faults.min_by_key(|fault| fault.thread.block).map_or(Ok(()), Err)
     })
+}
+
+/// A count and its noun, for reports.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

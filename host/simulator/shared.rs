@@ -1,11 +1,14 @@
 //! A block's shared memory: poison, asynchronous copies, and a [`History`] for every byte.
 
-use super::Dimensions;
-use super::history::{Clock, History, describe};
+use super::clock::{Clock, Moment};
+use super::history::{History, describe};
+use super::hopper::{Kind, Tiles, Use};
+use super::{Launch, Origin};
 use gpu::arch::simulated::{Access, Site, fault};
 use gpu::element::Packet;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// A NaN as f32 and as f16, and out of bounds as an index.
 const POISON: Packet = Packet([u32::MAX; 4]);
@@ -31,10 +34,12 @@ pub struct SharedMemory {
     /// One for each byte in use.
     histories: RefCell<Vec<History>>,
     copies: RefCell<Vec<Copies>>,
+    /// `None` unless the kernel is Hopper's.
+    tiles: Option<RefCell<Tiles>>,
 }
 
 impl SharedMemory {
-    pub fn new(grid: Dimensions) -> Self {
+    pub fn new(Launch { grid, hopper, .. }: Launch) -> Self {
         let used = grid.shared_bytes.next_multiple_of(PACKET);
         Self {
             packets: vec![Cell::new(POISON); ((used + STATIC_BYTES) / PACKET) as usize].into(),
@@ -42,11 +47,16 @@ impl SharedMemory {
             arrays: RefCell::default(),
             histories: vec![History::default(); used as usize].into(),
             copies: RefCell::new((0..grid.threads).map(|_| Copies::default()).collect()),
+            tiles: hopper.then(|| Tiles::new(grid.threads).into()),
         }
     }
 
     pub fn dynamic(&self) -> (*mut u8, u32) {
         (self.packets.as_ptr().cast_mut().cast(), self.dynamic_bytes)
+    }
+
+    pub fn packets(&self) -> &[Cell<Packet>] {
+        &self.packets
     }
 
     pub fn declare(&self, declaration: *const u8, bytes: u32, site: Site) -> u32 {
@@ -72,11 +82,20 @@ impl SharedMemory {
             histories.fill(History::default());
         }
         self.copies.borrow_mut().iter_mut().for_each(|copies| copies.queue.clear());
+        if let Some(tiles) = &self.tiles {
+            tiles.borrow_mut().clear();
+        }
     }
 
     /// Reads far outnumber writes, so only their first byte is followed.
     #[inline(always)]
-    pub fn access(&self, clock: Clock, thread: u32, access: Access, address: u32, bytes: u32, site: Site) {
+    pub fn access(&self, clock: &Clock, origin: Origin, access: Access, address: u32, bytes: u32) {
+        let (thread, site) = (origin.thread.index, origin.site);
+        if self.tiles.is_some() {
+            let kind = if access == Access::Read { Kind::Read } else { Kind::Write };
+            self.note_rows(clock, address..address + bytes, Use { kind, origin, end: clock.now() })
+                .unwrap_or_else(|race| fault(format_args!("{race}"), site));
+        }
         let mut histories = self.histories.borrow_mut();
         let race = |earlier| -> ! {
             let race = describe(format_args!("shared byte {address}"), access, "another thread", earlier);
@@ -92,10 +111,26 @@ impl SharedMemory {
         }
     }
 
+    /// Notes a use of whole rows, or says how it races with TMA or wgmma.
+    pub fn note_rows(&self, clock: &Clock, bytes: Range<u32>, this: Use) -> Result<(), String> {
+        let in_use = self.histories.borrow().len();
+        if bytes.end as usize > in_use {
+            return Err(format!("out-of-bounds shared access, to bytes {bytes:?} of {in_use},"));
+        }
+        self.tiles.as_ref().map_or(Ok(()), |tiles| tiles.borrow_mut().note(clock, bytes, this))
+    }
+
+    /// Lets wgmma read what `thread` has written.
+    pub fn publish(&self, thread: u32, now: Moment) {
+        if let Some(tiles) = &self.tiles {
+            tiles.borrow_mut().publish(thread, now);
+        }
+    }
+
     /// A copy may arrive at any time before it is waited for, so until then its target is poison.
-    pub fn start_copy(&self, clock: Clock, thread: u32, address: u32, data: Packet, site: Site) {
-        self.write(clock, thread, address, POISON, site);
-        let copies = &mut self.copies.borrow_mut()[thread as usize];
+    pub fn start_copy(&self, clock: &Clock, origin: Origin, address: u32, data: Packet) {
+        self.write(clock, origin, address, POISON);
+        let copies = &mut self.copies.borrow_mut()[origin.thread.index as usize];
         copies.queue.push_back((copies.groups, address, data));
     }
 
@@ -103,16 +138,16 @@ impl SharedMemory {
         self.copies.borrow_mut()[thread as usize].groups += 1;
     }
 
-    pub fn wait_copies(&self, clock: Clock, thread: u32, pending: u32, site: Site) {
-        let Copies { queue, groups } = &mut self.copies.borrow_mut()[thread as usize];
+    pub fn wait_copies(&self, clock: &Clock, origin: Origin, pending: u32) {
+        let Copies { queue, groups } = &mut self.copies.borrow_mut()[origin.thread.index as usize];
         let due = queue.partition_point(|(group, ..)| group + pending < *groups);
         for (_, address, data) in queue.drain(..due) {
-            self.write(clock, thread, address, data, site);
+            self.write(clock, origin, address, data);
         }
     }
 
-    fn write(&self, clock: Clock, thread: u32, address: u32, data: Packet, site: Site) {
-        self.access(clock, thread, Access::Write, address, PACKET, site);
+    fn write(&self, clock: &Clock, origin: Origin, address: u32, data: Packet) {
+        self.access(clock, origin, Access::Write, address, PACKET);
         self.packets[(address / PACKET) as usize].set(data);
     }
 }

@@ -4,6 +4,7 @@
 //! their addresses are collected until the warp next meets. The nth time that each lane passed one place
 //! in the source is then taken for one request.
 
+use super::counted;
 use gpu::arch::WARP;
 use gpu::arch::simulated::{Access, Site};
 use std::alloc::Layout;
@@ -198,8 +199,4 @@ impl fmt::Display for SharedTraffic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}, {}", counted(self.requests, "request"), counted(self.conflicts, "bank conflict"))
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

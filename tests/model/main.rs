@@ -28,9 +28,8 @@ enum Place {
 
 impl Place {
     fn all() -> Vec<(String, Self)> {
-        let simulated = [KernelSet::Basic, KernelSet::Ampere];
         let mut places = vec![("cpu".into(), Self::Cpu)];
-        places.extend(simulated.map(|set| (format!("simulator::{set}"), Self::Simulator(set))));
+        places.extend(KernelSet::ALL.iter().map(|&set| (format!("simulator::{set}"), Self::Simulator(set))));
         places.extend(KernelSet::ALL.iter().map(|&set| (format!("gpu::{set}"), Self::Gpu(set))));
         places
     }

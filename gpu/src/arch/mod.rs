@@ -1,7 +1,7 @@
 //! The hardware: the only place with `asm!`.
 //!
 //! `device` wraps each instruction once. `simulated` gives the same names the same meaning on the
-//! CPU, so a kernel that sticks to them runs on both. [`hopper`] runs on the GPU alone.
+//! CPU, so a kernel that sticks to them runs on both. [`hopper`] has both meanings in each function.
 
 #[cfg(target_os = "cuda")]
 mod device;

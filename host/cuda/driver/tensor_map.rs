@@ -3,7 +3,7 @@
 use super::check;
 use super::symbols::{cuTensorMapEncodeIm2col, cuTensorMapEncodeTiled};
 use crate::Result;
-use gpu::arch::hopper::TensorMap;
+use gpu::arch::hopper::{Corners, TensorMap};
 use gpu::element::Half;
 use gpu::matmul::Matrix;
 use gpu::view::Global;
@@ -37,15 +37,6 @@ pub fn matrix(Matrix { data, rows, columns }: Matrix<Half>, box_rows: u32) -> Re
         )
     };
     check("encoding a tensor map", status).map(|()| map)
-}
-
-/// Where a 2-D convolution's windows have their corners, as (x, y).
-pub struct Corners {
-    /// The first corner, from the image's first pixel.
-    pub first: [i32; 2],
-    /// The furthest that a corner may be, from the image's last pixel.
-    pub last: [i32; 2],
-    pub stride: [u32; 2],
 }
 
 /// The windows over `[images, height, width, channels]`, moved `windows` at a time.

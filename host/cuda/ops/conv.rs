@@ -1,9 +1,9 @@
 //! Convolution of any rank.
 
 use super::product::Checked;
-use crate::cuda::driver::tensor_map::{self, Corners};
 use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor, Value, f16};
 use crate::{Error, Result};
+use gpu::arch::hopper::Corners;
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
 use gpu::matmul::wgmma::{self, Pixels, Taps};
@@ -244,7 +244,7 @@ impl Gpu {
     ) -> Result<()> {
         let variant = conv.choose(self, wgmma::conv_kernels()).expect("these kernels run any epilogue");
         let (Registers([x, y]), channels) = (conv.a.axes, conv.a.channels.get());
-        let map = tensor_map::windows(
+        let map = self.windows_map(
             conv.a.input,
             [images as u32, y.input, x.input, channels],
             corners,

@@ -1,7 +1,6 @@
 //! Matrix multiplication.
 
 use super::product::Checked;
-use crate::cuda::driver::tensor_map;
 use crate::cuda::{Epilogue, Float, Gpu, Grid, KernelSet, Tensor};
 use crate::{Error, Result};
 use gpu::element::Half;
@@ -131,7 +130,7 @@ impl Gpu {
         variants.retain(|variant| wanted.is_none_or(|shape| shape == variant.shape));
         let unknown = || Error::Invalid(format!("matmul: there is no kernel for {wanted:?}"));
         let variant = product.choose(self, variants).ok_or_else(unknown)?;
-        let a = tensor_map::matrix(product.a, variant.shape.rows)?;
+        let a = self.matrix_map(product.a, variant.shape.rows)?;
         product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP))
     }
 }

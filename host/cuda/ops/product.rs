@@ -1,7 +1,6 @@
 //! What matmul and convolution share: launching a rung over an output's tiles.
 
 use crate::Result;
-use crate::cuda::driver::tensor_map;
 use crate::cuda::{Gpu, Grid, Work};
 use gpu::element::Half;
 use gpu::epilogue::Epilogue;
@@ -75,9 +74,9 @@ impl<A: Copy + 'static> Checked<A, Half> {
     pub fn launch_wgmma<S>(&self, gpu: &Gpu, variant: Variant<S>, source: S, steps: u32) -> Result<()> {
         let (Variant { shape, kernel, .. }, Epilogue { residual: data, rows, columns, .. }) =
             (variant, self.epilogue);
-        let b = tensor_map::matrix(self.b, shape.columns / shape.cluster)?;
+        let b = gpu.matrix_map(self.b, shape.columns / shape.cluster)?;
         let residual =
-            if data.is_some() { tensor_map::matrix(Matrix { data, rows, columns }, shape.rows)? } else { b };
+            if data.is_some() { gpu.matrix_map(Matrix { data, rows, columns }, shape.rows)? } else { b };
         let schedule = Schedule::new(shape, rows, columns);
         let (blocks, shared_bytes) = placement(shape, schedule.stacks(), gpu.info().multiprocessors);
         let grid = Grid::new(blocks, kernel.threads).shared(shared_bytes);

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod global;
+mod hopper;
 mod traffic;
 
 use super::{Dimensions, run};
@@ -46,7 +47,8 @@ impl Memory {
 fn launch(grid: Dimensions, body: fn(&Buffers)) -> Result<Vec<f32>> {
     let (mut counting, mut out) = (Memory::new(512 / 8), Memory::new(grid.blocks * grid.threads));
     counting.values().iter_mut().zip(0u16..).for_each(|(value, i)| *value = f16::from_f32(i.into()));
-    let kernel = Kernel { name: "probe", suffix: "", module: Module::Ampere, threads: 1024, run: body };
+    let kernel =
+        Kernel { name: "probe", suffix: "", module: Module::Ampere, threads: 1024, cluster: 1, run: body };
     // SAFETY: both views are of the memory above.
     unsafe { run(&kernel, grid, &Buffers { counting: counting.view(), out: out.view() }) }?;
     Ok(out.values()[..4 * (grid.blocks * grid.threads) as usize].to_vec())

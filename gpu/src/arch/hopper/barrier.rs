@@ -9,42 +9,54 @@ pub struct Barrier(pub Shared<u64>);
 impl Barrier {
     /// Sets the arrivals that each phase needs. Synchronise the cluster before using the barrier.
     #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn init(self, arrivals: u32) {
         ptx!(
             "mbarrier.init.shared::cta.b64 [{}], {};",
             "fence.mbarrier_init.release.cluster;",
             in(reg32) self.0.address(), in(reg32) arrivals,
         );
+        simulate!(init_barrier(self, arrivals));
     }
 
     /// Arrives.
     #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn arrive(self) {
         ptx!("mbarrier.arrive.shared::cta.b64 _, [{}];", in(reg32) self.0.address());
+        simulate!(arrive(self, None, 0));
     }
 
     /// Arrives, and holds the phase open until `bytes` more have been copied in.
     #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn expect(self, bytes: u32) {
         ptx!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [{}], {};", in(reg32) self.0.address(), in(reg32) bytes);
+        simulate!(arrive(self, None, bytes));
     }
 
     /// Arrives at this barrier's twin in block `rank` of the cluster.
     #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn arrive_at(self, rank: u32) {
         ptx!(
             "mapa.shared::cluster.u32 {0}, {0}, {1};",
             "mbarrier.arrive.shared::cluster.b64 _, [{0}];",
             inout(reg32) self.0.address() => _, in(reg32) rank,
         );
+        simulate!(arrive(self, Some(rank), 0));
     }
 
     /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has already ended.
     #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
     pub fn wait(self, parity: u32) {
+        #[cfg(target_os = "cuda")]
         while !self.try_wait(parity) {}
+        simulate!(wait_for_phase(self, parity));
     }
 
+    #[cfg(target_os = "cuda")]
     #[inline(always)]
     fn try_wait(self, parity: u32) -> bool {
         let done: u32;

@@ -60,6 +60,7 @@ macro_rules! multiply {
     ($($fragments:literal: $shape:literal [$($i:tt)*])*) => {$(
         impl Multiply for Sums<$fragments> {
             #[inline(always)]
+            #[cfg_attr(not(target_os = "cuda"), track_caller)]
             fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool) {
                 let d = &mut self.0;
                 ptx!(
@@ -74,6 +75,7 @@ macro_rules! multiply {
                     )*
                     a = in(reg64) a.bits(), b = in(reg64) b.bits(), accumulate = in(reg32) accumulate as u32,
                 );
+                simulate!(multiply(d, a.bits(), b.bits(), accumulate));
             }
         }
     )*};
@@ -89,6 +91,7 @@ multiply! {
 
 /// Starts `sums += a[64, 16] x b[16, 64]`, with `a` in registers as for `mma`. `b` is not transposed.
 #[inline(always)]
+#[cfg_attr(not(target_os = "cuda"), track_caller)]
 pub fn multiply_fragment(sums: &mut Sums<8>, a: [u32; 4], b: Descriptor) {
     let d = &mut sums.0;
     macro_rules! issue {
@@ -107,30 +110,38 @@ pub fn multiply_fragment(sums: &mut Sums<8>, a: [u32; 4], b: Descriptor) {
         };
     }
     issue!(1 2 3 4 5 6 7);
+    simulate!(multiply_fragment(d, a, b.bits()));
 }
 
 /// Opens a group of multiplications: what was written to their registers so far is what they read.
 #[inline(always)]
+#[cfg_attr(not(target_os = "cuda"), track_caller)]
 pub fn begin_multiplies() {
     ptx!("wgmma.fence.sync.aligned;");
+    simulate!(begin_multiplies());
 }
 
 /// Closes a group of multiplications.
 #[inline(always)]
+#[cfg_attr(not(target_os = "cuda"), track_caller)]
 pub fn commit_multiplies() {
     ptx!("wgmma.commit_group.sync.aligned;");
+    simulate!(commit_multiplies());
 }
 
 /// Waits until all but the last `PENDING` groups have finished.
 #[inline(always)]
+#[cfg_attr(not(target_os = "cuda"), track_caller)]
 pub fn wait_multiplies<const PENDING: u32>() {
     ptx!("wgmma.wait_group.sync.aligned {};", const PENDING);
+    simulate!(wait_multiplies(PENDING));
 }
 
 /// Emits nothing, but keeps the compiler from moving arithmetic on `sums` across this point.
 ///
 /// It takes a multiplication's results for ready at once, so this goes after the wait for them.
 #[inline(always)]
+#[cfg_attr(not(target_os = "cuda"), track_caller)]
 pub fn pin<const FRAGMENTS: usize>(sums: &mut Sums<FRAGMENTS>) {
     unroll!(for i in 0..FRAGMENTS as u32 {
         let [a, b, c, d] = &mut sums[i];
@@ -142,6 +153,7 @@ pub fn pin<const FRAGMENTS: usize>(sums: &mut Sums<FRAGMENTS>) {
             inlateout(reg32) * d
         );
     });
+    simulate!(pin(&mut sums.0));
 }
 
 /// Sums with whatever their registers hold, for a multiplication that does not accumulate.
@@ -152,5 +164,6 @@ pub fn unset<const FRAGMENTS: usize>() -> Sums<FRAGMENTS> {
         let [a, b, c, d]: &mut [f32; 4] = &mut sums[i];
         ptx!("// {} {} {} {}", out(reg32) * a, out(reg32) * b, out(reg32) * c, out(reg32) * d);
     });
+    simulate!(unset(&mut sums.0));
     sums
 }

@@ -4,6 +4,7 @@
 //! the [`Hooks`] of the running block, which the host's simulator provides.
 
 mod half;
+pub mod hopper;
 pub mod instructions;
 mod warp;
 
@@ -78,6 +79,9 @@ pub trait Hooks {
     fn commit_copies(&self);
     /// Completes all but the last `pending` groups.
     fn wait_copies(&self, pending: u32, site: Site);
+
+    /// What Hopper's instructions need besides.
+    fn hopper(&self) -> &dyn hopper::HopperHooks;
 }
 
 thread_local! {

@@ -54,27 +54,42 @@ fn distribute(warp: &mut Warp, pair_at: impl Fn(&[Operands], usize, usize) -> u3
 }
 
 fn mma(warp: &mut Warp) {
-    // `b` is held as `[k][column]`, so that the innermost loop vectorises.
-    let (mut a, mut b) = ([[0.0; 16]; 16], [[0.0; 8]; 16]);
+    let (a, mut b) = (left_operand(|lane, block| warp[lane][4 + block]), [[0.0; 8]; 16]);
     for (lane, operands) in warp.iter().enumerate() {
-        for block in 0..4 {
-            let (row, k) = (block % 2 * 8 + lane / 4, block / 2 * 8 + lane % 4 * 2);
-            (a[row][k], a[row][k + 1]) = unpack_halves(operands[4 + block]);
-        }
         for block in 0..2 {
             let (column, k) = (lane / 4, block * 8 + lane % 4 * 2);
             (b[k][column], b[k + 1][column]) = unpack_halves(operands[8 + block]);
         }
     }
+    for (operands, fragment) in warp.iter_mut().zip(product(&a, &b)) {
+        for (sum, added) in operands.iter_mut().zip(fragment) {
+            *sum = (f32::from_bits(*sum) + added).to_bits();
+        }
+    }
+}
+
+/// The `[row][k]` matrix that a warp holds as fragments, given each lane's register for each 8x8 block.
+pub(super) fn left_operand(register: impl Fn(usize, usize) -> u32) -> [[f32; 16]; 16] {
+    let mut a = [[0.0; 16]; 16];
+    for lane in 0..32 {
+        for block in 0..4 {
+            let (row, k) = (block % 2 * 8 + lane / 4, block / 2 * 8 + lane % 4 * 2);
+            (a[row][k], a[row][k + 1]) = unpack_halves(register(lane, block));
+        }
+    }
+    a
+}
+
+/// Each lane's fragment of `a x b`. `b` is held as `[k][column]`, so that the innermost loop vectorises.
+pub(super) fn product(a: &[[f32; 16]; 16], b: &[[f32; 8]; 16]) -> [[f32; 4]; 32] {
     let mut product = [[0.0f32; 8]; 16];
-    for (sums, row) in product.iter_mut().zip(&a) {
-        for (a, b) in row.iter().zip(&b) {
+    for (sums, row) in product.iter_mut().zip(a) {
+        for (a, b) in row.iter().zip(b) {
             sums.iter_mut().zip(b).for_each(|(sum, b)| *sum += a * b);
         }
     }
-    for (lane, operands) in warp.iter_mut().enumerate() {
-        for (i, sum) in operands[..4].iter_mut().enumerate() {
-            *sum = (f32::from_bits(*sum) + product[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2]).to_bits();
-        }
-    }
+    std::array::from_fn(|lane| {
+        let (top, bottom, left) = (&product[lane / 4], &product[8 + lane / 4], lane % 4 * 2);
+        [top[left], top[left + 1], bottom[left], bottom[left + 1]]
+    })
 }
