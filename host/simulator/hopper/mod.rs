@@ -247,7 +247,10 @@ impl HopperHooks for Cluster {
                 let barrier = hopper.barrier(clock, rank, barrier, origin)?;
                 let (barrier, shared) = (&mut hopper.barriers[barrier], &self.blocks[rank as usize].shared);
                 let this = Use { kind: Kind::Copy, origin, end: barrier.current_phase() };
-                shared.note_rows(clock, to..to + bytes, this)?;
+                shared.note_rows(clock, to..to + bytes, this).map_err(|race| match rank == self.rank() {
+                    true => race,
+                    false => format!("in block {}, {race}", origin.thread.block - self.rank() + rank),
+                })?;
                 let targets = &shared.packets()[to as usize / 16..];
                 targets.iter().zip(rows.as_flattened()).for_each(|(target, &packet)| target.set(packet));
                 this.record(&mut hopper.blocks[rank as usize].visits);

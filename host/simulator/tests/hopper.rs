@@ -190,7 +190,7 @@ fn each_missing_wait_of_a_pipeline_is_found() {
     found(NoWaitUntilFull, "is read by wgmma", "sums.multiply(");
     found(NoWaitUntilEmpty, "thread 128: ", "full");
     found(NoWaitBeforeRelease, "with no wait for the wgmma by thread ", "p.tall.load(");
-    found(NoWaitForPeer, " of block ", "p.short.multicast(");
+    found(NoWaitForPeer, "thread 128: in block ", "p.short.multicast(");
     found(NoWaitBeforeEnd, "ends with no wait for the arrival", "empty.arrive_at(");
 }
 
