@@ -8,6 +8,8 @@ The first writes the fixture. A TOKENIZER is a folder with the files of one of t
 """
 
 import argparse
+import html
+import itertools
 import json
 import os
 import random
@@ -19,6 +21,7 @@ from typing import Any
 import open_clip
 import reference
 import torch
+from ftfy.badness import is_bad
 from open_clip.transformer import text_global_pool
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -123,7 +126,7 @@ def pooled_ids(folder: Path, text_cfg: dict[str, Any], texts: list[str]) -> list
 
 
 def random_texts(count: int) -> list[str]:
-    """Pieces of the awkward texts, joined anew. Mojibake stays out: a piece of it may not be repaired."""
+    """Pieces of the awkward texts, joined anew. Those that ftfy takes for mojibake stay out."""
     generator = random.Random(1)
 
     def piece() -> str:
@@ -131,7 +134,8 @@ def random_texts(count: int) -> list[str]:
         start = generator.randint(0, len(text))
         return generator.choice([text, text[start : start + 8]]) + generator.choice(["", " "])
 
-    return ["".join(piece() for _ in range(generator.randint(1, 4))) for _ in range(count)]
+    texts = ("".join(piece() for _ in range(generator.randint(1, 4))) for _ in itertools.count())
+    return list(itertools.islice((text for text in texts if not is_bad(html.unescape(text))), count))
 
 
 def main() -> None:

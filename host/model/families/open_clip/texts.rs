@@ -57,13 +57,22 @@ fn tokenizer(repository: &Repository, text_cfg: &Object) -> Result<Tokenizer> {
         // open_clip has CLIP's vocabulary built in, and reads no files. Only a smaller one has to be in them.
         let has_own = settings.ids < Vocabulary::CLIP_SIZE && Vocabulary::is_in(repository)?;
         let vocabulary = Vocabulary::of_open_clip(has_own.then_some(repository))?;
-        let rules = settings.rules(text_cfg, &vocabulary, 0)?;
+        let rules = settings.rules(text_cfg, &vocabulary, Cleaning::Words, 0)?;
         return Tokenizer::new(vocabulary, rules);
     };
     let other = other_home(repository, name)?;
     let home = other.as_ref().unwrap_or(repository);
     let (vocabulary, files) = (Vocabulary::read(home)?, TextSettings::read(home)?);
-    let rules = settings.rules(text_cfg, &vocabulary, files.pad_id(&vocabulary, "<pad>")?)?;
+    let (cleaning, pad) = match files.class()?.as_deref() {
+        Some("SiglipTokenizer") => {
+            files.fields.require("do_lower_case", true)?;
+            (Cleaning::Canonical, "</s>")
+        }
+        Some("Siglip2Tokenizer") => (Cleaning::Lowercase, "<pad>"),
+        Some("CLIPTokenizer") => (Cleaning::None, "<|endoftext|>"),
+        _ => (Cleaning::None, "<pad>"),
+    };
+    let rules = settings.rules(text_cfg, &vocabulary, cleaning, files.pad_id(&vocabulary, pad)?)?;
     files.complete(vocabulary, rules)
 }
 
@@ -102,7 +111,13 @@ impl Settings {
         })
     }
 
-    fn rules(&self, text_cfg: &Object, vocabulary: &Vocabulary, pad: u32) -> Result<Rules> {
+    fn rules(
+        &self,
+        text_cfg: &Object,
+        vocabulary: &Vocabulary,
+        cleaning: Cleaning,
+        pad: u32,
+    ) -> Result<Rules> {
         let ending = match self.pool {
             Pool::HighestId => Ending::StopAtHighest { pad },
             Pool::FirstOf(end) if vocabulary.closing.contains(&end) => Ending::StopAt(end),
@@ -112,7 +127,7 @@ impl Settings {
             // open_clip pads on the right, whatever the tokenizer's files say.
             Pool::Last => Ending::Pad { id: pad, side: Side::Right },
         };
-        Ok(Rules::new(Cleaning::OpenClip(self.clean), ending, self.context, self.ids))
+        Ok(Rules { repair: Some(self.clean), ..Rules::new(cleaning, ending, self.context, self.ids) })
     }
 }
 

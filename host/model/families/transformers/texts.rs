@@ -49,8 +49,7 @@ impl TextSettings {
     /// As [`TextSettings::tokenizer`], for rules that already have the tower's sizes.
     pub fn complete(&self, mut vocabulary: Vocabulary, rules: Rules) -> Result<Tokenizer> {
         self.require_added_tokens(&vocabulary)?;
-        let class = self.fields.get_or("tokenizer_class", String::new())?;
-        if REBUILT_CLASSES.contains(&class.trim_end_matches("Fast")) {
+        if self.class()?.is_some_and(|class| REBUILT_CLASSES.contains(&&*class)) {
             self.fields.require("add_prefix_space", true)?;
             vocabulary.rebuild_unigram()?;
         }
@@ -60,6 +59,11 @@ impl TextSettings {
             ..rules
         };
         Tokenizer::new(vocabulary, rules)
+    }
+
+    /// `tokenizer_class`, without the `Fast` that older files have.
+    pub fn class(&self) -> Result<Option<String>> {
+        Ok(self.fields.get::<String>("tokenizer_class")?.map(|class| class.trim_end_matches("Fast").into()))
     }
 
     pub fn side(&self, name: &str) -> Result<Option<Side>> {

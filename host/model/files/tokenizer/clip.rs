@@ -57,17 +57,19 @@ fn pair(line: &str) -> (String, String) {
 fn build(vocabulary: Vocab, merges: Merges) -> tokenizers::Result<Tokenizer> {
     let spaces = Replace::new(ReplacePattern::Regex(r"\s+".into()), " ")?;
     let normalizer = normalizers::Sequence::new(vec![NFC.into(), spaces.into(), Lowercase.into()]);
-    let mut tokenizer = byte_pairs(vocabulary, merges, WORD, [START, END])?;
+    let words = Split::new(SplitPattern::Regex(WORD.into()), SplitDelimiterBehavior::Removed, true)?;
+    let bytes = ByteLevel::default().add_prefix_space(false);
+
+    let mut tokenizer = byte_pairs(vocabulary, merges, [START, END])?;
     tokenizer.with_normalizer(Some(normalizer))?;
-    tokenizer.add_special_tokens([START, END].map(|token| AddedToken::from(token, true)))?;
+    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()])));
     Ok(tokenizer)
 }
 
-/// Finds each `word`, merges its bytes, and puts the text between two tokens.
+/// Merges the bytes of each word, and puts the text between two special tokens. It does not yet find words.
 pub fn byte_pairs(
     vocabulary: Vocab,
     merges: Merges,
-    word: &str,
     [start, end]: [&str; 2],
 ) -> tokenizers::Result<Tokenizer> {
     let special =
@@ -78,11 +80,9 @@ pub fn byte_pairs(
         .unk_token(end.into())
         .end_of_word_suffix("</w>".into())
         .build()?;
-    let words = Split::new(SplitPattern::Regex(word.into()), SplitDelimiterBehavior::Removed, true)?;
-    let bytes = ByteLevel::default().add_prefix_space(false);
 
     let mut tokenizer = Tokenizer::new(model);
-    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()])));
     tokenizer.with_post_processor(Some(ends));
+    tokenizer.add_special_tokens([start, end].map(|token| AddedToken::from(token, true)))?;
     Ok(tokenizer)
 }

@@ -28,6 +28,8 @@ pub struct Tokenizer {
 
 /// What happens to a text beyond what the vocabulary's files say.
 pub struct Rules {
+    /// What open_clip does before any tokenizer sees the text.
+    pub repair: Option<Clean>,
     pub cleaning: Cleaning,
     pub ending: Ending,
     /// The side on which a long text loses tokens.
@@ -44,8 +46,8 @@ pub enum Cleaning {
     Lowercase,
     /// Lower case, no ASCII punctuation, single spaces.
     Canonical,
-    /// open_clip's: damaged text is repaired first.
-    OpenClip(Clean),
+    /// A space between any two of the words that open_clip's own tokenizer finds.
+    Words,
 }
 
 pub enum Ending {
@@ -65,9 +67,9 @@ pub enum Side {
 }
 
 impl Rules {
-    /// A long text loses its end, and special tokens are recognised.
+    /// A text is not repaired, a long one loses its end, and special tokens are recognised.
     pub fn new(cleaning: Cleaning, ending: Ending, context: usize, ids: usize) -> Self {
-        Self { cleaning, ending, cut: Side::Right, spell_special_tokens: false, context, ids }
+        Self { repair: None, cleaning, ending, cut: Side::Right, spell_special_tokens: false, context, ids }
     }
 }
 
@@ -113,11 +115,13 @@ impl Tokenizer {
 
     /// All of a text's own tokens.
     fn split(&self, text: &str) -> Result<Vec<u32>> {
+        let repaired = self.rules.repair.map(|clean| clean.apply(text));
+        let text = repaired.as_deref().unwrap_or(text);
         let text: Cow<str> = match self.rules.cleaning {
             Cleaning::None => text.into(),
             Cleaning::Lowercase => text.chars().flat_map(char::to_lowercase).collect(),
             Cleaning::Canonical => canonical(text).into(),
-            Cleaning::OpenClip(clean) => clean.apply(text).into(),
+            Cleaning::Words => open_clip::words(text).into(),
         };
         match self.vocabulary.splitter.encode_fast(text, false) {
             Ok(encoding) => Ok(encoding.get_ids().to_vec()),

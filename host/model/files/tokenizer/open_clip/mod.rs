@@ -3,15 +3,18 @@
 mod mojibake;
 mod repair;
 
+use std::borrow::Cow;
 use std::io::read_to_string;
+use std::sync::LazyLock;
 
 use flate2::read::GzDecoder;
+use regex::Regex;
 use serde::Deserialize;
+use tokenizers::Tokenizer;
 use tokenizers::models::bpe::Merges;
-use tokenizers::normalizers::Replace;
-use tokenizers::normalizers::replace::ReplacePattern;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::{AddedToken, Tokenizer};
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 
 use super::clip;
 
@@ -19,9 +22,9 @@ use super::clip;
 const CLIP_MERGES: &[u8] = include_bytes!("merges.txt.gz");
 
 const SPECIAL: [&str; 2] = ["<start_of_text>", "<end_of_text>"];
-const WORD: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+";
-/// The `<` of a special token that follows punctuation. open_clip reads it as more of that punctuation.
-const SWALLOWED: &str = r"<(?<=[^\s\p{L}\p{N}]<)(?<!_of_text><)(?=(?:start|end)_of_text>)";
+static WORD: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i:<(?:start|end)_of_text>|'s|'t|'re|'ve|'m|'ll|'d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+")
+});
 
 /// The values of open_clip's setting `clean`. Each repairs the text, and leaves single spaces.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -37,9 +40,7 @@ pub enum Clean {
 
 impl Clean {
     pub(super) fn apply(self, text: &str) -> String {
-        let mut text = htmlize::unescape(htmlize::unescape(repair::text(text))).into_owned();
-        // Python's decoder of entities gives nothing for these, and the repair has removed any others.
-        text.retain(|letter| !repair::is_ascii_control(letter));
+        let mut text = unescape(&unescape(&repair::text(text))).into_owned();
         if matches!(self, Self::WhitespaceUnderscore | Self::Canonicalize) {
             text = text.replace('_', " ");
         }
@@ -51,6 +52,30 @@ impl Clean {
         }
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     }
+}
+
+/// Decodes HTML entities as Python does: as a browser would, but to nothing if they stand for no text.
+fn unescape(text: &str) -> Cow<'_, str> {
+    let is_noncharacter =
+        |letter| matches!(letter, '\u{fdd0}'..='\u{fdef}') || letter as u32 & 0xfffe == 0xfffe;
+    match htmlize::unescape(text) {
+        same if same == text => same,
+        decoded => decoded.replace(|letter| is_ascii_control(letter) || is_noncharacter(letter), "").into(),
+    }
+}
+
+/// One that is not white space.
+fn is_ascii_control(letter: char) -> bool {
+    letter.is_ascii_control() && !letter.is_ascii_whitespace()
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is valid")
+}
+
+/// The text as [`splitter`] needs it.
+pub fn words(text: &str) -> String {
+    WORD.find_iter(text).map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
 }
 
 pub fn clip_merges() -> Merges {
@@ -67,8 +92,8 @@ pub fn splitter(merges: Merges) -> tokenizers::Result<Tokenizer> {
         .chain(merges.iter().map(|(left, right)| format!("{left}{right}")))
         .chain(SPECIAL.map(String::from));
 
-    let mut tokenizer = clip::byte_pairs(tokens.zip(0..).collect(), merges, WORD, SPECIAL)?;
-    tokenizer.with_normalizer(Some(Replace::new(ReplacePattern::Regex(SWALLOWED.into()), "< ")?))?;
-    tokenizer.add_special_tokens(SPECIAL.map(|token| AddedToken::from(token, true).normalized(true)))?;
+    let mut tokenizer = clip::byte_pairs(tokens.zip(0..).collect(), merges, SPECIAL)?;
+    let to_bytes = ByteLevel::default().add_prefix_space(false).use_regex(false);
+    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![WhitespaceSplit.into(), to_bytes.into()])));
     Ok(tokenizer)
 }

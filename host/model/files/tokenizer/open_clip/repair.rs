@@ -6,17 +6,13 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use unicode_normalization::UnicodeNormalization;
 
-use super::mojibake;
+use super::{is_ascii_control, mojibake, pattern, unescape};
 
 /// One repair can uncover the need for another. The limit keeps `&amp;amp;amp;…` from taking quadratic time.
 const MOST_ROUNDS: usize = 16;
 
 static ENTITY: LazyLock<Regex> = LazyLock::new(|| pattern("&(#?[0-9A-Za-z]{1,24});"));
 static TERMINAL_ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[\d;]*[a-zA-Z]"));
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 pub fn text(text: &str) -> Cow<'_, str> {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'&') {
@@ -39,11 +35,6 @@ pub fn text(text: &str) -> Cow<'_, str> {
     lines.collect()
 }
 
-/// One that is not white space.
-pub fn is_ascii_control(letter: char) -> bool {
-    letter.is_ascii_control() && !letter.is_ascii_whitespace()
-}
-
 fn round(line: &str, is_markup: bool) -> String {
     let line = if is_markup { line.into() } else { ENTITY.replace_all(line, entity) };
     let mut plain = String::with_capacity(line.len());
@@ -59,9 +50,9 @@ fn round(line: &str, is_markup: bool) -> String {
 fn entity(found: &Captures) -> String {
     let (written, name) = (&found[0], &found[1]);
     let known = |entity: &str| htmlize::ENTITIES.contains_key(entity.as_bytes());
-    let (decoded, lower) = (htmlize::unescape(written), written.to_ascii_lowercase());
+    let (decoded, lower) = (unescape(written), written.to_ascii_lowercase());
     if name.starts_with('#') {
-        if decoded.contains(';') { written.into() } else { decoded.replace(is_ascii_control, "") }
+        if decoded.contains(';') { written.into() } else { decoded.into() }
     } else if known(written) {
         decoded.into()
     } else if decoded == written && written == written.to_ascii_uppercase() && known(&lower) {
