@@ -2,6 +2,8 @@
 
 #[path = "cli/driver.rs"]
 mod driver;
+#[path = "cli/families.rs"]
+mod families;
 #[path = "cli/memory.rs"]
 mod memory;
 #[path = "support/gpu.rs"]

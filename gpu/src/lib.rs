@@ -39,6 +39,7 @@ pub mod element;
 pub mod elementwise;
 pub mod epilogue;
 pub mod gather;
+pub mod grids;
 pub mod jpeg;
 pub mod matmul;
 pub mod norm;

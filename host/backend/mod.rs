@@ -5,10 +5,12 @@
 //! they have run, but they run in order.
 
 mod image;
+mod shapes;
 
 use std::time::Duration;
 
 pub use self::image::{Image, ImageData};
+pub use self::shapes::{Grids, MapSize, Patches, Sequences, Window};
 use crate::{Activation, Result};
 
 /// A result that is on its way from the device. Any thread may call it, to wait for that.
@@ -51,30 +53,6 @@ pub struct Norm<B: Backend> {
 pub struct Stream<B: Backend> {
     pub values: B::Matrix,
     pub squares: B::Squares,
-}
-
-/// A batch of RGB images, to be cut into square patches. Pixels past the last whole patch are unused.
-#[derive(Clone, Copy)]
-pub struct Patches {
-    pub images: usize,
-    pub height: usize,
-    pub width: usize,
-    pub patch: usize,
-}
-
-/// How a matrix's rows divide into sequences, which lie back to back.
-pub enum Sequences<'a, B: Backend> {
-    /// Every sequence has this many tokens.
-    Equal(usize),
-    /// Sequence `i` is rows `starts[i]..starts[i + 1]`. The starts must never decrease, or a GPU's blocks
-    /// would race, so only this crate can make one, from the lengths of texts.
-    #[non_exhaustive]
-    Ragged {
-        /// One more than there are sequences.
-        starts: &'a B::Indices,
-        /// The most tokens in any of them.
-        longest: usize,
-    },
 }
 
 /// A place to run a model.
@@ -162,6 +140,52 @@ pub trait Backend: Sized + Send + Sync + 'static {
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
+    /// One row for each cell of each image: its window's values in (y, x, channel) order, then zeros. An
+    /// image is `window.stride` times as large as its grid.
+    fn unroll_pixels(
+        &self,
+        pixels: &Self::Pixels,
+        grids: &Grids<Self>,
+        window: &Window,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// Adds a square table of positions to each image's rows, resized to its grid by an antialiased
+    /// bilinear filter.
+    fn add_resized_positions(
+        &self,
+        table: &Self::Matrix,
+        grids: &Grids<Self>,
+        x: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// The ReLU of a 3x3 convolution, which keeps the maps' size by a border of zeros. The layer's inputs
+    /// are in (y, x, channel) order.
+    fn convolve(
+        &self,
+        x: &Self::Matrix,
+        size: MapSize,
+        layer: &Linear<Self>,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// The mean of each of the windows that lie side by side in a map.
+    fn average_pool(
+        &self,
+        x: &Self::Matrix,
+        size: MapSize,
+        window: MapSize,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
+    /// `sum = relu(sum + layer(x))`, for a layer whose outputs are a multiple of 8.
+    fn add_linear_rectified(
+        &self,
+        x: &Self::Matrix,
+        layer: &Linear<Self>,
+        sum: &mut Self::Matrix,
+    ) -> Result<()>;
+
     /// `out[i] = table[ids[i]]` for `i < rows`, plus `positions[places[i]]` if given. See [`NO_ROW`].
     fn gather(
         &self,
@@ -197,6 +221,17 @@ pub trait Backend: Sized + Send + Sync + 'static {
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
+    /// [`Backend::normed_linear`] for queries, keys and values, with rotary positions on the first two.
+    /// `turns` has a row for each token of a sequence, and a cosine and a sine for each pair of a head's values.
+    fn rotated_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        turns: &Self::Matrix,
+        out: &mut Self::Matrix,
+    ) -> Result<()>;
+
     /// `stream += layer(x)`, for a layer whose outputs have a mean of zero.
     fn add_linear(&self, x: &Self::Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()>;
 
@@ -211,12 +246,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
-    /// One row for each `tokens` rows of `x`: each head's values, weighted by the softmax of its scores.
+    /// One row for each sequence of `x`: each head's values, weighted by the softmax of its scores.
     /// A row of `x` is `width` values, then one score for each head, then any padding.
     fn attention_pool(
         &self,
         x: &Self::Matrix,
-        tokens: usize,
+        sequences: &Sequences<Self>,
         heads: usize,
         width: usize,
         out: &mut Self::Matrix,

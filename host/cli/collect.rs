@@ -36,6 +36,7 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
 /// Loads the model that made `store`. A `name` can say where it is now, but cannot swap it.
 pub fn load_model_of(store: &Store, name: Option<&Path>, shared: &Shared) -> Outcome<Engine> {
     let name = name.unwrap_or(store.model().name.as_ref());
+    let shared = &Shared { patches: shared.patches.or(store.model().patches), ..shared.clone() };
     let engine = match shared.revision.is_none().then(|| revision_of(store, name)).flatten() {
         None => shared.load_named(name)?,
         // If that commit is out of reach, the latest may well be the same model.

@@ -58,7 +58,7 @@ enum Command {
     Serve(serve::Args),
     /// Run a small untrained model, one plain kernel a step, on the CPU and the GPU
     Tutorial,
-    /// Show the device, its driver, its kernel set and its memory
+    /// Show the device, its driver, its kernel set and its memory, and what --model is
     Info,
     /// Measure a model's speed, and where the time goes
     Bench(bench::Args),

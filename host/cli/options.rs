@@ -18,6 +18,9 @@ pub struct Shared {
     /// The branch, tag or commit of a Hugging Face id [default: main]
     #[arg(long, global = true, value_name = "NAME")]
     pub revision: Option<String>,
+    /// The most patches that a NaFlex model cuts an image into [default: the model's, or the store's]
+    #[arg(long, global = true, value_name = "N")]
+    pub patches: Option<u32>,
     /// auto, cpu, cuda or cuda:N. Only auto falls back to the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: Device,
@@ -40,6 +43,7 @@ impl Shared {
         options.batch_size = self.batch_size.map(usize::from);
         options.sync = self.sync;
         options.revision = self.revision.clone();
+        options.patches = self.patches;
         options
     }
 

@@ -28,13 +28,25 @@ pub fn attend(qkv: &Matrix, starts: &[usize], heads: usize, causal: bool, out: &
     });
 }
 
-pub fn pool(x: &Matrix, tokens: usize, heads: usize, width: usize, out: &mut Matrix) {
+/// Gives the queries and the keys their rotary positions.
+pub fn rotate(turns: &Matrix, qkv: &mut Matrix) {
+    let width = qkv.columns() / 3;
+    qkv.fill_rows(qkv.rows(), qkv.columns(), |index, row| {
+        let turns = turns.row(index % turns.rows()).as_chunks().0.iter().cycle();
+        for ([x, y], [cosine, sine]) in row[..2 * width].as_chunks_mut().0.iter_mut().zip(turns) {
+            (*x, *y) = (*x * cosine - *y * sine, *x * sine + *y * cosine);
+        }
+    });
+}
+
+pub fn pool(x: &Matrix, starts: &[usize], heads: usize, width: usize, out: &mut Matrix) {
     let size = width / heads;
-    let one_row_each: Vec<usize> = (0..=x.rows() / tokens).collect();
+    let one_row_each: Vec<usize> = (0..starts.len()).collect();
     out.fill_tiles(&one_row_each, width, size, |tile, scores| {
         let (_, head) = tile.extent();
         for (sequence, out) in tile.into_rows() {
-            let rows = sequence * tokens..(sequence + 1) * tokens;
+            let rows = starts[sequence]..starts[sequence + 1];
+            let tokens = rows.len();
             scores.clear();
             scores.extend(rows.clone().map(|row| x.row(row)[width + head.start / size]));
             softmax(scores);

@@ -5,6 +5,7 @@
 //! gives the same bits.
 
 mod attention;
+mod images;
 mod matmul;
 mod matrix;
 
@@ -15,7 +16,8 @@ use rayon::prelude::*;
 use self::matmul::{Operand, linear, multiply};
 pub use self::matrix::Matrix;
 use crate::backend::{
-    Backend, Image, ImageData, Later, Linear, Loading, NO_ROW, Norm, Patches, Sequences, Stream,
+    Backend, Grids, Image, ImageData, Later, Linear, Loading, MapSize, NO_ROW, Norm, Patches, Sequences,
+    Stream, Window,
 };
 use crate::vector::{activate, add, dot, mean, scale};
 use crate::{Activation, Result};
@@ -115,22 +117,38 @@ impl Backend for Cpu {
         layer: &Linear<Self>,
         out: &mut Matrix,
     ) -> Result<()> {
-        let Patches { images, height, width, patch } = patches;
-        let (down, across) = (height / patch, width / patch);
-        let inputs = (3 * patch * patch).next_multiple_of(8);
-        let mut unrolled = Matrix::with_capacity(images * down * across * inputs);
-        unrolled.fill_rows(images * down * across, inputs, |index, row| {
-            let (row, padding) = row.split_at_mut(3 * patch * patch);
-            padding.fill(0.0);
-            let top = index / (down * across) * height + index / across % down * patch;
-            for (y, line) in row.chunks_mut(3 * patch).enumerate() {
-                let bytes = &pixels[3 * ((top + y) * width + index % across * patch)..];
-                line.iter_mut()
-                    .zip(bytes)
-                    .for_each(|(value, &byte)| *value = (f32::from(byte) - 128.0) / 128.0);
-            }
-        });
-        self.linear(&unrolled, layer, Activation::Identity, None, out)
+        self.linear(&images::cut_patches(pixels, patches), layer, Activation::Identity, None, out)
+    }
+
+    fn unroll_pixels(
+        &self,
+        pixels: &Vec<u8>,
+        grids: &Grids<Self>,
+        window: &Window,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        images::unroll(pixels, grids, window, out);
+        Ok(())
+    }
+
+    fn add_resized_positions(&self, table: &Matrix, grids: &Grids<Self>, x: &mut Matrix) -> Result<()> {
+        images::add_resized_positions(table, grids, x);
+        Ok(())
+    }
+
+    fn convolve(&self, x: &Matrix, size: MapSize, layer: &Linear<Self>, out: &mut Matrix) -> Result<()> {
+        images::convolve(x, size, layer, out);
+        Ok(())
+    }
+
+    fn average_pool(&self, x: &Matrix, size: MapSize, window: MapSize, out: &mut Matrix) -> Result<()> {
+        images::average_pool(x, size, window, out);
+        Ok(())
+    }
+
+    fn add_linear_rectified(&self, x: &Matrix, layer: &Linear<Self>, sum: &mut Matrix) -> Result<()> {
+        accumulate(x, layer, Activation::Relu, sum);
+        Ok(())
     }
 
     fn gather(
@@ -216,18 +234,21 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn rotated_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        turns: &Matrix,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        self.normed_linear(stream, epsilon, layer, Activation::Identity, out)?;
+        attention::rotate(turns, out);
+        Ok(())
+    }
+
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
-        linear(
-            x,
-            &layer.weight,
-            &mut stream.values,
-            #[inline(always)]
-            |_, columns, products, out| {
-                for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
-                    *out += product + bias;
-                }
-            },
-        );
+        accumulate(x, layer, Activation::Identity, &mut stream.values);
         update_squares(stream);
         Ok(())
     }
@@ -240,23 +261,19 @@ impl Backend for Cpu {
         causal: bool,
         out: &mut Matrix,
     ) -> Result<()> {
-        let starts: Vec<usize> = match sequences {
-            Sequences::Equal(tokens) => (0..=qkv.rows()).step_by(*tokens).collect(),
-            Sequences::Ragged { starts, .. } => starts.iter().map(|&start| start as usize).collect(),
-        };
-        attention::attend(qkv, &starts, heads, causal, out);
+        attention::attend(qkv, &starts(sequences, qkv), heads, causal, out);
         Ok(())
     }
 
     fn attention_pool(
         &self,
         x: &Matrix,
-        tokens: usize,
+        sequences: &Sequences<Self>,
         heads: usize,
         width: usize,
         out: &mut Matrix,
     ) -> Result<()> {
-        attention::pool(x, tokens, heads, width, out);
+        attention::pool(x, &starts(sequences, x), heads, width, out);
         Ok(())
     }
 
@@ -283,6 +300,30 @@ impl Backend for Cpu {
             },
         );
         Ok(out)
+    }
+}
+
+/// `sum = activation(sum + layer(x))`
+fn accumulate(x: &Matrix, layer: &Linear<Cpu>, activation: Activation, sum: &mut Matrix) {
+    linear(
+        x,
+        &layer.weight,
+        sum,
+        #[inline(always)]
+        |_, columns, products, out| {
+            for ((out, product), bias) in out.iter_mut().zip(products).zip(&layer.bias[columns]) {
+                *out += product + bias;
+            }
+            activate(out, activation);
+        },
+    );
+}
+
+/// The first row of each sequence of `x`, then the end of the last.
+fn starts(sequences: &Sequences<Cpu>, x: &Matrix) -> Vec<usize> {
+    match sequences {
+        Sequences::Equal(tokens) => (0..=x.rows()).step_by(*tokens).collect(),
+        Sequences::Ragged { starts, .. } => starts.iter().map(|&start| start as usize).collect(),
     }
 }
 

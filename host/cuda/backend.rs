@@ -3,8 +3,10 @@
 use super::arena::Arena;
 use super::launch::Recording;
 use super::transfer::{Downloads, Part, Uploads};
-use super::{Attention, Convolution, Epilogue, Event, Gpu, Tensor, f16, images};
-use crate::backend::{Backend, Image, Later, Linear, Loading, Norm, Patches, Sequences, Stream};
+use super::{Attention, Convolution, Epilogue, Event, Gpu, Layout, Pooling, Tensor, f16, images};
+use crate::backend::{
+    Backend, Grids, Image, Later, Linear, Loading, MapSize, Norm, Patches, Sequences, Stream, Window,
+};
 use crate::{Activation, Result};
 use gpu::epilogue::Squares;
 use half::slice::HalfFloatSliceExt;
@@ -28,6 +30,11 @@ fn rows(matrix: &Matrix) -> usize {
 
 fn width(matrix: &Matrix) -> usize {
     matrix.shape()[1]
+}
+
+/// A matrix of pixels as `[images, height, width, channels]`.
+fn maps(matrix: &Matrix, size: MapSize) -> Result<Matrix> {
+    matrix.alias(&[rows(matrix) / size.pixels(), size.height, size.width, width(matrix)])
 }
 
 fn squares_shape(rows: usize, width: usize) -> [usize; 2] {
@@ -164,6 +171,41 @@ impl Backend for Gpu {
         out.reshape(&[out.len() / outputs, outputs])
     }
 
+    fn unroll_pixels(
+        &self,
+        pixels: &Tensor<u8>,
+        grids: &Grids<Self>,
+        window: &Window,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        out.reshape(&[grids.cells, window.padded_len()])?;
+        self.unroll(pixels, grids, window, out)
+    }
+
+    fn add_resized_positions(&self, table: &Matrix, grids: &Grids<Self>, x: &mut Matrix) -> Result<()> {
+        self.add_positions(table, grids, x)
+    }
+
+    fn convolve(&self, x: &Matrix, size: MapSize, layer: &Linear<Self>, out: &mut Matrix) -> Result<()> {
+        let (input, outputs) = (maps(x, size)?, rows(&layer.weight));
+        let weights = layer.weight.alias(&[outputs, 3, 3, width(x)])?;
+        let epilogue = Epilogue::new().bias(&layer.bias).activation(Activation::Relu);
+        out.reshape(&[rows(&input), size.height, size.width, outputs])?;
+        self.conv(&input, &weights, &Convolution::new().padding(&[1]), epilogue, out)?;
+        out.reshape(&[rows(x), outputs])
+    }
+
+    fn average_pool(&self, x: &Matrix, size: MapSize, window: MapSize, out: &mut Matrix) -> Result<()> {
+        let (input, pooled) = (maps(x, size)?, size.over(window));
+        out.reshape(&[rows(&input), pooled.height, pooled.width, width(x)])?;
+        self.pool(&input, Layout::ChannelsLast, Pooling::average([window.height, window.width]), out)?;
+        out.reshape(&[rows(&input) * pooled.pixels(), width(x)])
+    }
+
+    fn add_linear_rectified(&self, x: &Matrix, layer: &Linear<Self>, sum: &mut Matrix) -> Result<()> {
+        self.apply(x, layer, Epilogue::new().accumulate().rectified(), sum)
+    }
+
     fn gather(
         &self,
         rows: usize,
@@ -213,6 +255,18 @@ impl Backend for Gpu {
         )
     }
 
+    fn rotated_linear(
+        &self,
+        stream: &Stream<Self>,
+        epsilon: f32,
+        layer: &Linear<Self>,
+        turns: &Matrix,
+        out: &mut Matrix,
+    ) -> Result<()> {
+        let epilogue = Epilogue::new().normed(&stream.squares, epsilon);
+        self.apply(&stream.values, layer, epilogue.rotated(turns, 2 * width(&stream.values)), out)
+    }
+
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
         self.apply(x, layer, Epilogue::new().accumulate().squares(&mut stream.squares), &mut stream.values)?;
         if self.writes_squares(width(&stream.values)) { Ok(()) } else { self.centre(stream) }
@@ -240,13 +294,22 @@ impl Backend for Gpu {
     fn attention_pool(
         &self,
         x: &Matrix,
-        tokens: usize,
+        sequences: &Sequences<Self>,
         heads: usize,
         width: usize,
         out: &mut Matrix,
     ) -> Result<()> {
-        out.reshape(&[rows(x) / tokens, width])?;
-        Gpu::attention_pool(self, x, tokens, heads, out)
+        match *sequences {
+            Sequences::Equal(tokens) => {
+                out.reshape(&[rows(x) / tokens, width])?;
+                Gpu::attention_pool(self, x, tokens, heads, out)
+            }
+            Sequences::Ragged { starts, longest } => {
+                out.reshape(&[starts.len() - 1, width])?;
+                // SAFETY: only this crate can make that variant, from the lengths of the inputs that `x` holds.
+                unsafe { self.attention_pool_ragged(x, (starts, longest), heads, out) }
+            }
+        }
     }
 
     fn l2_normalize(&self, x: &Matrix, out: &mut Tensor<f32>) -> Result<()> {

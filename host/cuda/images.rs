@@ -9,8 +9,8 @@ use super::ops::jpeg::{DecodeLaunches, Decodes};
 use super::ops::resize::{ResizeLaunches, Resizes, SPARE_BYTES};
 use super::transfer::Downloads;
 use super::{Gpu, HuffmanRung, Tensor};
+use crate::Result;
 use crate::backend::{Image, ImageData, Loading};
-use crate::{Error, Result};
 
 /// The most GPU memory that a pixel takes: at 4:4:4, its coefficients, samples, colours and some bits.
 const MOST_BYTES_A_PIXEL: usize = 15;
@@ -27,14 +27,13 @@ pub(super) fn load(
     images: &[&Image],
     out: &mut Tensor<u8>,
 ) -> Result<Loading<Gpu>> {
-    let size @ (width, height) = images.first().map_or((0, 0), |image| image.plan().output());
-    if images.iter().any(|image| image.plan().output() != size) {
-        return Err(Error::Invalid("the images of a batch are resized to different sizes".into()));
+    let mut starts = vec![0];
+    for (width, height) in images.iter().map(|image| image.plan().output()) {
+        starts.push(starts[starts.len() - 1] + 3 * width * height);
     }
-    let image_bytes = 3 * width * height;
-    out.reshape(&[images.len() * image_bytes])?;
+    out.reshape(&[starts[images.len()]])?;
     let out = gpu.view(out)?.cast::<u8>();
-    let target = |index: usize| out.slice((index * image_bytes) as u32, image_bytes as u32);
+    let target = |index: usize| out.slice(starts[index] as u32, (starts[index + 1] - starts[index]) as u32);
 
     let (mut waves, mut uploaded) = (Vec::new(), None);
     arena.in_waves(&Vec::from_iter(images.iter().map(|image| bytes(image))), |arena, range| {

@@ -64,6 +64,8 @@ pub struct Options {
     pub sync: bool,
     /// The branch, tag or commit of a model on the hub; by default `main`.
     pub revision: Option<String>,
+    /// The most patches that an image is cut into, up to 4,096, for a NaFlex model; by default the model's own.
+    pub patches: Option<u32>,
 }
 
 /// An open device.

@@ -86,7 +86,7 @@ impl Engine {
         Self::load_with(model, &Options::default())
     }
 
-    /// As [`Engine::load`], with a choice of device, kernels, batch size and revision.
+    /// As [`Engine::load`], with a choice of device, kernels, batch size, revision and patches.
     pub fn load_with(model: impl AsRef<Path>, options: &Options) -> Result<Self> {
         memory::prepare_allocator();
         // The device comes first, so that a missing GPU is reported before a long download.
@@ -95,7 +95,7 @@ impl Engine {
 
     fn open(model: &Path, processor: Processor, options: &Options) -> Result<Self> {
         let batch_sizes = processor.batch_sizes(options.batch_size)?;
-        let definition = Definition::open(model, options.revision.as_deref())?;
+        let definition = Definition::open(model, options.revision.as_deref(), options.patches)?;
         let towers = [&definition.image, &definition.text].map(|weights| processor.tower(weights.clone()));
         Self::start(definition, processor, Runner::new(towers, batch_sizes))
     }
@@ -194,7 +194,7 @@ impl Engine {
         self.0.definition.image.dimension
     }
 
-    /// The width and height that images are brought to.
+    /// The width and height that images are brought to. A NaFlex model brings only square ones to this size.
     pub fn image_size(&self) -> (u32, u32) {
         self.0.definition.resize.output()
     }

@@ -161,7 +161,7 @@ impl<B: Backend> BackendTower<B> {
 
 impl<B: Backend> Tower for BackendTower<B> {
     fn largest_batch(&self) -> usize {
-        (MOST_ELEMENTS / self.weights.wide_elements().max(self.weights.pixel_bytes())).max(1)
+        (MOST_ELEMENTS / self.weights.largest_buffer()).max(1)
     }
 
     fn most_pixels(&self) -> usize {

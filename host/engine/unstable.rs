@@ -10,6 +10,8 @@ use super::{Engine, Options, lock};
 use crate::backend::{Image, ImageData};
 use crate::cuda::Gpu;
 use crate::input::image::RgbImage;
+use crate::model::definition::Definition;
+use crate::model::description::Normalisation;
 use crate::model::{Identity, TowerShape};
 use crate::resize::{Planner, Resize};
 use crate::{Error, Result};
@@ -50,6 +52,26 @@ impl Engine {
         self.0.definition.identity()
     }
 
+    /// The model's family, in words.
+    pub fn family(&self) -> &str {
+        self.0.definition.family
+    }
+
+    /// For each channel, the mean and the deviation by which values from 0 to 1 are normalised.
+    pub fn normalisation(&self) -> Option<[[f64; 3]; 2]> {
+        self.0.definition.image.normalisation().map(Normalisation::mean_and_deviation)
+    }
+
+    /// About how many bytes of the device each tower takes: for its weights, and for a full batch.
+    pub fn memory(&self) -> [[usize; 2]; 2] {
+        let element = if self.gpu().is_some() { size_of::<half::f16>() } else { size_of::<f32>() };
+        let Definition { image, text, .. } = &*self.0.definition;
+        [(image, Modality::Image), (text, Modality::Text)].map(|(tower, modality)| {
+            let one_input = element * tower.workspace_elements() + tower.pixel_bytes();
+            [element * tower.shape().parameters, self.0.batch_sizes.get(modality) * one_input]
+        })
+    }
+
     /// How an image is brought to the model's size.
     pub fn resize(&self) -> &Resize {
         &self.0.definition.resize
@@ -82,7 +104,7 @@ impl Engine {
 
     /// Uploads a batch of seeded noise.
     pub fn stage_images(&self, count: usize) -> Result<Staged<'_>> {
-        let ((width, height), planner) = (self.image_size(), Planner::after(self.resize()));
+        let ((width, height), planner) = (self.image_size(), Planner::unchanged());
         let image = |seed: usize| {
             let mut pixels = RgbImage::new(width, height);
             fastrand::Rng::with_seed(seed as u64).fill(&mut pixels);

@@ -40,9 +40,9 @@ impl Workers {
     pub fn new(definition: Arc<Definition>, most_pixels: usize, memory: usize) -> Self {
         Self {
             planner: Planner::new(definition.resize),
-            planner_of_resized: Planner::after(&definition.resize),
+            planner_of_resized: Planner::unchanged(),
+            most_pixels: if definition.resize.fill() == 0 { most_pixels } else { 0 },
             definition,
-            most_pixels,
             most_bytes: memory / 64,
             files: Budget::new((memory / 16).min(512 << 20)),
             pixels: Budget::new((memory / 4).min(1536 << 20)),
@@ -123,9 +123,9 @@ impl Workers {
         if pixels.len() <= (3 * most_pixels).min(self.most_bytes) {
             return Image::new(ImageData::Rgb(pixels), &self.planner);
         }
-        let (width, height) = self.definition.resize.output();
-        let resized =
-            RgbImage::from_raw(width, height, self.planner.plan(pixels.dimensions()).apply(&pixels));
+        let plan = self.planner.plan(pixels.dimensions());
+        let (width, height) = plan.output();
+        let resized = RgbImage::from_raw(width as u32, height as u32, plan.apply(&pixels));
         Image::new(ImageData::Rgb(resized.expect("a plan gives its size").into()), &self.planner_of_resized)
     }
 }

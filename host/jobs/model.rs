@@ -41,6 +41,6 @@ fn record(engine: &Engine, store: Option<&Store>) -> ModelRecord {
         revision: identity.revision,
         dimensions: engine.dimension(),
         precision: None,
-        patches: None,
+        patches: identity.patches,
     }
 }

@@ -8,11 +8,12 @@ use super::families::{self, Description, ReadTokenizer};
 use super::files::repository::Repository;
 use super::files::tokenizer::Tokenizer;
 use super::identity::{self, Identity, SourcesV1};
-use crate::resize::Resize;
+use crate::resize::{Resize, Size};
 use crate::{Error, Result};
 
 /// All that is needed to run a model. Threads may share it.
 pub struct Definition {
+    pub family: &'static str,
     pub image: TowerWeights,
     pub text: TowerWeights,
     pub resize: Resize,
@@ -20,17 +21,17 @@ pub struct Definition {
     repository: Repository,
     read_tokenizer: ReadTokenizer,
     tokenizer: OnceLock<Result<Tokenizer>>,
-    sources_v1: SourcesV1,
+    sources_v1: Option<SourcesV1>,
 }
 
 impl Definition {
-    /// Opens a folder, or a Hugging Face id at a branch, tag or commit.
-    pub fn open(model: &Path, revision: Option<&str>) -> Result<Self> {
-        let repository = Repository::at(model, revision)?;
-        let Description { image, text, resize, scoring, read_tokenizer, sources_v1 } =
-            families::describe(&repository)?;
+    /// Opens a folder, or a Hugging Face id at a branch, tag or commit. See [`families::describe`] for `patches`.
+    pub fn open(model: &Path, revision: Option<&str>, patches: Option<u32>) -> Result<Self> {
+        let mut repository = Repository::at(model, revision)?;
+        let Description { family, image, text, resize, scoring, read_tokenizer, sources_v1 } =
+            families::describe(&mut repository, patches)?;
         let tokenizer = OnceLock::new();
-        Ok(Self { image, text, resize, scoring, repository, read_tokenizer, tokenizer, sources_v1 })
+        Ok(Self { family, image, text, resize, scoring, repository, read_tokenizer, tokenizer, sources_v1 })
     }
 
     /// The hub id or the canonical folder.
@@ -40,7 +41,8 @@ impl Definition {
 
     /// Reads the tokenizer, if there is one, and a sample of the weights.
     pub fn identity(&self) -> Identity {
-        let (fingerprint_v1, other_fingerprint_v1) = self.sources_v1.fingerprints();
+        let (fingerprint_v1, other_fingerprint_v1) =
+            self.sources_v1.as_ref().map(SourcesV1::fingerprints).unwrap_or_default();
         Identity {
             name: self.name(),
             revision: self.repository.commit().map(str::to_owned),
@@ -49,6 +51,7 @@ impl Definition {
                 &self.resize,
                 self.tokenizer().ok(),
             ),
+            patches: if let Size::Patches { most, .. } = self.resize.size { Some(most) } else { None },
             fingerprint_v1,
             other_fingerprint_v1,
         }
@@ -74,8 +77,8 @@ pub fn cached_revision_v1(model: &Path, fingerprint: &str) -> Option<String> {
 }
 
 fn find_commit_v1(repository: &Repository, fingerprint: &str) -> Option<String> {
-    repository.cached_commits().into_iter().find_map(|repository| {
-        let (usual, other) = families::describe(&repository).ok()?.sources_v1.fingerprints();
+    repository.cached_commits().into_iter().find_map(|mut repository| {
+        let (usual, other) = families::describe(&mut repository, None).ok()?.sources_v1?.fingerprints();
         let matches = usual == fingerprint || other.as_deref() == Some(fingerprint);
         repository.commit().filter(|_| matches).map(str::to_owned)
     })
@@ -107,7 +110,7 @@ mod tests {
         // Version 1 hashed this file only if Python had fetched it.
         let nested = r#"{"image_processor": {"size": 40, "crop_size": 32}}"#;
         fs::write(snapshot("2").join("processor_config.json"), nested).unwrap();
-        let with_nested = Definition::open(&snapshot("2"), None).unwrap().identity().fingerprint_v1;
+        let with_nested = Definition::open(&snapshot("2"), None, None).unwrap().identity().fingerprint_v1;
 
         let repository = Repository::in_cache("owner/name", cache.path());
         let hashes = ["05c01b062750081d", "51f8475c5a5f67bc", &with_nested, "0000000000000000"];

@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use super::description::{
-    EncoderShape, HeadWeights, InputWeights, LayerWeights, LinearWeights, MlpWeights, NormWeights,
-    TowerWeights,
-};
+use super::description::{EncoderShape, HeadWeights, InputWeights, Normalisation, Rotary, TowerWeights};
 use super::files::checkpoint::{Checkpoint, Stored};
 use super::files::tokenizer::Tokenizer;
 use crate::resize::{Resize, Size};
@@ -23,7 +20,10 @@ pub struct Identity {
     /// A hash of the towers and the preprocessing, then `-` and a hash of the tokenizer if there is one.
     /// It does not depend on how the files are written. Compare it with [`Identity::matches`].
     pub fingerprint: String,
-    /// The hash that a version 1 store holds. Compare it with [`Identity::matches_v1`].
+    /// The most patches of an image, for a model that leaves the choice. It is no part of the fingerprint.
+    pub patches: Option<u32>,
+    /// The hash that a version 1 store holds, or nothing for a family that version 1 did not load. Compare
+    /// it with [`Identity::matches_v1`].
     pub fingerprint_v1: String,
     pub(super) other_fingerprint_v1: Option<String>,
 }
@@ -44,12 +44,18 @@ impl Identity {
 pub fn fingerprint(towers: [&TowerWeights; 2], resize: &Resize, tokenizer: Option<&Tokenizer>) -> String {
     let mut hash = Hash::new();
     towers.into_iter().for_each(|tower| hash.tower(tower));
-    let scaled = match resize.size {
-        Size::ShortSide(side) => [side, 0],
-        Size::Exact { width, height } => [width, height],
-    };
     let (width, height) = resize.output();
-    hash.words(scaled.into_iter().chain([width, height, resize.filter as u32]));
+    hash.words(match resize.size {
+        Size::ShortSide(side) => vec![side, 0, width, height],
+        Size::Exact { width: scaled_width, height: scaled_height } => {
+            vec![scaled_width, scaled_height, width, height]
+        }
+        Size::Cover { .. } => vec![0, 1, width, height],
+        Size::Contain { fill, .. } => vec![0, 2, width, height, fill.into()],
+        // A store records the number of patches by itself.
+        Size::Patches { .. } | Size::Same => vec![0, 3],
+    });
+    hash.words([resize.filter as u32]);
 
     let Some(tokenizer) = tokenizer else { return hash.finish() };
     let mut texts = Hash::new();
@@ -106,8 +112,6 @@ fn round_as_v1(value: &mut Value) {
 }
 
 /// FNV-1a, since the standard library's hashes may change between releases.
-///
-/// Each part of a description is taken apart in full, so that a new field cannot be forgotten.
 struct Hash(u64);
 
 impl Hash {
@@ -128,68 +132,31 @@ impl Hash {
         self.bytes(words.into_iter().flat_map(u32::to_le_bytes));
     }
 
-    fn tensors<'a>(&mut self, tensors: impl IntoIterator<Item = &'a Stored>) {
-        self.words(tensors.into_iter().flat_map(Stored::sample).map(f32::to_bits));
-    }
-
     fn tower(&mut self, tower: &TowerWeights) {
-        let TowerWeights {
-            config,
-            tokens,
-            dimension,
-            input,
-            positions,
-            first_norm,
-            causal,
-            layers,
-            last_norm,
-            head,
-        } = tower;
-        let &EncoderShape { width, mlp, heads, layers: depth, activation, epsilon } = config;
-        self.words([width, mlp, heads, depth, *tokens, *dimension].map(|size| size as u32));
-        self.words([activation as u32, epsilon.to_bits(), u32::from(*causal)]);
-        match input {
-            InputWeights::Patches { geometry, scale, shift, projection, class_token } => {
-                // In f32, as files give the same mean to more digits or fewer. Adding zero turns -0 into 0.
-                let values = scale.iter().chain(shift).map(|&value| (value as f32 + 0.0).to_bits());
-                self.words(values.chain([geometry.patch as u32]));
-                self.linear(projection);
-                self.tensors(class_token);
+        let &TowerWeights { config, mut tokens, dimension, ref input, rotary, causal, ref head, .. } = tower;
+        let EncoderShape { width, mlp, heads, layers, activation, epsilon } = config;
+        let input_size = match input {
+            InputWeights::Patches { geometry, .. } => geometry.patch,
+            InputWeights::FreePatches { patch, .. } => {
+                tokens = 0;
+                *patch
             }
-            InputWeights::Tokens { vocabulary, table } => {
-                self.words([*vocabulary as u32]);
-                self.tensors([table]);
-            }
+            InputWeights::ResNet(resnet) => resnet.side,
+            InputWeights::Tokens { vocabulary, .. } => *vocabulary,
+        };
+        self.words([width, mlp, heads, layers, tokens, dimension].map(|size| size as u32));
+        self.words([activation as u32, epsilon.to_bits(), u32::from(causal)]);
+        if let Some(Normalisation { scale, shift }) = tower.normalisation() {
+            // In f32, as files give the same mean to more digits or fewer. Adding zero turns -0 into 0.
+            self.words(scale.iter().chain(&shift).map(|&value| (value as f32 + 0.0).to_bits()));
         }
-        self.tensors([positions]);
-        first_norm.iter().chain([last_norm]).for_each(|norm| self.norm(norm));
-        for LayerWeights { norm, qkv, out, mlp } in layers {
-            self.norm(norm);
-            qkv.iter().chain([out]).for_each(|layer| self.linear(layer));
-            self.mlp(mlp);
+        self.words([input_size as u32]);
+        self.words(rotary.into_iter().flat_map(|Rotary { first, span }| [first, span]));
+        if let HeadWeights::Probe(probe) = head
+            && probe.heads != heads
+        {
+            self.words([probe.heads as u32]);
         }
-        match head {
-            HeadWeights::Token(projection) => self.linear(projection),
-            HeadWeights::Probe { probe, qkv, out, mlp } => {
-                self.tensors([probe]);
-                self.linear(qkv);
-                self.linear(out);
-                self.mlp(mlp);
-            }
-        }
-    }
-
-    fn mlp(&mut self, MlpWeights { norm, up, down }: &MlpWeights) {
-        self.norm(norm);
-        self.linear(up);
-        self.linear(down);
-    }
-
-    fn linear(&mut self, LinearWeights { inputs: _, weight, bias }: &LinearWeights) {
-        self.tensors([weight].into_iter().chain(bias));
-    }
-
-    fn norm(&mut self, NormWeights { gamma, beta }: &NormWeights) {
-        self.tensors([gamma, beta]);
+        self.words(tower.tensors().into_iter().flat_map(Stored::sample).map(f32::to_bits));
     }
 }

@@ -1,4 +1,4 @@
-//! CLIP and SigLIP, from a checkpoint's files to a forward pass.
+//! CLIP and its kin, from a checkpoint's files to a forward pass.
 //!
 //! Opening a model has one of the `families` turn its `files` into a `description` of each tower. The
 //! `network` is the one forward pass that runs any such description, on any back end.

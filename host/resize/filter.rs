@@ -21,7 +21,7 @@ pub enum Filter {
 }
 
 /// The inputs that make one output, with weights that sum to 1.
-pub(super) struct Window {
+pub(crate) struct Window {
     pub start: usize,
     pub weights: Vec<f64>,
 }
@@ -34,7 +34,7 @@ impl Filter {
     }
 
     /// The windows of `outputs`, when `length` inputs are scaled to `scaled`.
-    pub(super) fn windows(self, length: usize, scaled: usize, outputs: Range<usize>) -> Vec<Window> {
+    pub(crate) fn windows(self, length: usize, scaled: usize, outputs: Range<usize>) -> Vec<Window> {
         let scale = length as f64 / scaled as f64;
         if self == Self::Nearest || length == scaled {
             // Pillow adds up the steps, which rounds otherwise than a product.

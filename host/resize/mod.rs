@@ -5,6 +5,7 @@
 
 mod filter;
 mod passes;
+mod size;
 #[cfg(test)]
 mod tests;
 
@@ -15,20 +16,7 @@ use gpu::resize::{FourWeights, PRECISION};
 use image::RgbImage;
 
 pub use filter::Filter;
-
-/// The size that an image is scaled to, before any crop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Size {
-    /// The short side gets this length, and the long side keeps the aspect ratio, rounded down.
-    ShortSide(u32),
-    /// This size, whatever the aspect ratio.
-    Exact {
-        /// In pixels.
-        width: u32,
-        /// In pixels.
-        height: u32,
-    },
-}
+pub use size::Size;
 
 /// How a model wants its images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +30,22 @@ pub struct Resize {
 }
 
 impl Resize {
-    /// The width and height of every result. With no crop, [`Size::ShortSide`] keeps the central square.
+    /// The width and height of every result, or the largest square where each has its own. With no crop,
+    /// [`Size::ShortSide`] keeps the central square.
     pub fn output(&self) -> (u32, u32) {
-        self.crop.unwrap_or(match self.size {
-            Size::ShortSide(side) => (side, side),
-            Size::Exact { width, height } => (width, height),
-        })
+        match self.size {
+            Size::Patches { side, most } => (side * most.isqrt(), side * most.isqrt()),
+            _ => self.output_of((1, 1)),
+        }
+    }
+
+    fn output_of(&self, image: (u32, u32)) -> (u32, u32) {
+        self.crop.unwrap_or_else(|| self.size.kept(image))
+    }
+
+    /// The grey of what lies outside the image. Only the cores can make it anything but black.
+    pub(crate) fn fill(&self) -> u8 {
+        if let Size::Contain { fill, .. } = self.size { fill } else { 0 }
     }
 
     /// The resized image, as rows of RGB bytes.
@@ -58,14 +56,16 @@ impl Resize {
     /// How to resize any image of this width and height.
     pub(crate) fn plan(&self, (width, height): (u32, u32)) -> Plan {
         let (w, h) = (i64::from(width), i64::from(height));
-        let (scaled_w, scaled_h) = match self.size {
-            Size::ShortSide(side) => (i64::from(side) * w / w.min(h), i64::from(side) * h / w.min(h)),
-            Size::Exact { width, height } => (width.into(), height.into()),
+        let (scaled_w, scaled_h) = self.size.scaled((width, height));
+        let (out_width, out_height) = self.output_of((width, height));
+        let axis = |length: u32, scaled, kept: u32| {
+            let offset = self.size.offset(scaled - i64::from(kept));
+            Axis::new(self.filter, length as usize, scaled, offset..offset + i64::from(kept))
         };
-        let (out_width, out_height) = self.output();
         Plan {
-            horizontal: Axis::new(self.filter, width as usize, scaled_w, out_width.into()),
-            vertical: Axis::new(self.filter, height as usize, scaled_h, out_height.into()),
+            horizontal: axis(width, scaled_w, out_width),
+            vertical: axis(height, scaled_h, out_height),
+            fill: self.fill(),
             // The rule of Pillow 13. The order shows in the result, through the rounding in between.
             vertical_first: h > scaled_h && h - scaled_h > 2 * (w - scaled_w),
         }
@@ -83,10 +83,9 @@ impl Planner {
         Self { resize, last: Mutex::default() }
     }
 
-    /// For images that have been through `resize` already, and stay as they are.
-    pub fn after(resize: &Resize) -> Self {
-        let (width, height) = resize.output();
-        Self::new(Resize { size: Size::Exact { width, height }, crop: None, filter: Filter::Nearest })
+    /// For images that have been resized already, and stay as they are.
+    pub fn unchanged() -> Self {
+        Self::new(Resize { size: Size::Same, crop: None, filter: Filter::Nearest })
     }
 
     pub fn plan(&self, size: (u32, u32)) -> Arc<Plan> {
@@ -105,6 +104,7 @@ pub struct Plan {
     pub horizontal: Axis,
     pub vertical: Axis,
     pub vertical_first: bool,
+    fill: u8,
 }
 
 impl Plan {
@@ -135,6 +135,8 @@ pub struct Axis {
     pub length: usize,
     /// The inputs that any output reads.
     pub used: Range<usize>,
+    /// The outputs that lie inside the image.
+    inside: Range<usize>,
     pub taps: usize,
     /// Each output's first input, counted from `used.start`.
     pub starts: Vec<u32>,
@@ -145,11 +147,11 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// Scales `length` inputs to `scaled`, and keeps the `kept` in the middle.
-    fn new(filter: Filter, length: usize, scaled: i64, kept: i64) -> Self {
-        let offset = (scaled - kept).div_euclid(2);
-        let inside = offset.max(0) as usize..(offset + kept).min(scaled) as usize;
-        let windows = filter.windows(length, scaled as usize, inside);
+    /// Scales `length` inputs to `scaled`, and keeps a range of them, which may reach past both ends.
+    fn new(filter: Filter, length: usize, scaled: i64, kept: Range<i64>) -> Self {
+        let (offset, kept) = (kept.start, kept.end - kept.start);
+        let computed = offset.max(0) as usize..(offset + kept).min(scaled) as usize;
+        let windows = filter.windows(length, scaled as usize, computed);
 
         let taps = windows.iter().map(|window| window.weights.len()).max().unwrap_or(1);
         let end = windows.iter().map(|window| window.start + window.weights.len()).max().unwrap_or(taps);
@@ -157,7 +159,9 @@ impl Axis {
 
         // Zeros fill the short windows at the edges, and the whole of an output outside the image.
         let (mut starts, mut weights) = (vec![0; kept as usize], vec![0; kept as usize * taps]);
-        for (output, window) in ((-offset).max(0) as usize..).zip(windows) {
+        let first = (-offset).max(0) as usize;
+        let inside = first..first + windows.len();
+        for (output, window) in inside.clone().zip(windows) {
             let start = window.start.min(end - taps);
             starts[output] = (start - used.start) as u32;
             let slots = &mut weights[output * taps + window.start - start..];
@@ -171,7 +175,7 @@ impl Axis {
                 interleaved[step * starts.len() + output].0[..four.len()].copy_from_slice(four);
             }
         }
-        Self { length, used, taps, starts, weights, interleaved }
+        Self { length, used, inside, taps, starts, weights, interleaved }
     }
 
     /// Each output's first input and weights.

@@ -15,7 +15,7 @@ impl Plan {
         let used: Vec<&[u8]> = used.collect();
 
         let row_between = self.between().0 * 3;
-        vectorised(
+        let mut out = vectorised(
             #[inline(always)]
             || {
                 if self.vertical_first {
@@ -26,7 +26,22 @@ impl Plan {
                     vertical(&self.vertical, &Vec::from_iter(between.chunks(row_between)))
                 }
             },
-        )
+        );
+        if self.fill != 0 {
+            self.fill_outside(&mut out);
+        }
+        out
+    }
+
+    fn fill_outside(&self, pixels: &mut [u8]) {
+        let width = self.output().0;
+        for (index, pixel) in pixels.chunks_mut(3).enumerate() {
+            if !self.vertical.inside.contains(&(index / width))
+                || !self.horizontal.inside.contains(&(index % width))
+            {
+                pixel.fill(self.fill);
+            }
+        }
     }
 }
 

@@ -32,6 +32,40 @@ fn the_cpu_gives_pillows_bytes() {
 }
 
 #[test]
+fn each_familys_rule_gives_its_librarys_bytes() {
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Rule {
+        Shortest(u32, u32),
+        Longest(u32, u32),
+        Patches(u32),
+    }
+    #[derive(Debug, serde::Deserialize)]
+    struct Case {
+        image: (u32, u32),
+        rule: Rule,
+        checksum: u32,
+    }
+    for case in pillow_answers::<Case>("family_resizes.jsonl") {
+        let size = match case.rule {
+            Rule::Shortest(width, height) => Size::Cover { width, height },
+            Rule::Longest(width, height) => Size::Contain { width, height, fill: 120 },
+            Rule::Patches(most) => Size::Patches { side: 4, most },
+        };
+        let resize = Resize { size, crop: None, filter: Filter::Bicubic };
+        assert_eq!(checksum(&resize.apply(&noise(case.image))), case.checksum, "{case:?}");
+    }
+}
+
+#[test]
+fn no_image_gets_more_patches_than_the_most() {
+    for image in [(u32::MAX, 1), (1, u32::MAX), (u32::MAX, u32::MAX)] {
+        let (width, height) = Size::Patches { side: 16, most: 3 }.kept(image);
+        assert!((1..=3).contains(&(width / 16 * (height / 16))), "{image:?} gets {width}x{height}");
+    }
+}
+
+#[test]
 fn the_kernel_gives_pillows_bytes_for_a_mixed_batch() -> crate::Result<()> {
     let (gpu, mut transfers) = (Gpu::simulator(), Default::default());
     for output in [(25, 16), (32, 32)] {

@@ -27,7 +27,7 @@ class Model:
 
     `name` is a Hugging Face id or a folder, and `revision` a branch, tag or commit of an id. `device` is
     "auto", "cpu", "cuda" or "cuda:N"; only "auto" falls back to the CPU. `batch_size` is the most inputs
-    to run at once.
+    to run at once. `patches` is the most that a NaFlex model cuts an image into.
     """
 
     def __init__(
@@ -37,11 +37,14 @@ class Model:
         device: str = "auto",
         batch_size: int | None = None,
         revision: str | None = None,
+        patches: int | None = None,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+        if patches is not None and patches < 1:
+            raise ValueError(f"patches must be at least 1, not {patches}")
         self._name = os.fspath(name)
-        self._engine = Engine(name, device, batch_size, revision)
+        self._engine = Engine(name, device, batch_size, revision, patches)
 
     @property
     def dimension(self) -> int:

@@ -41,6 +41,11 @@ impl Snapshot {
     }
 
     #[getter]
+    fn model_patches(&self) -> Option<u32> {
+        self.store.model().patches
+    }
+
+    #[getter]
     fn dimension(&self) -> usize {
         self.store.model().dimensions
     }

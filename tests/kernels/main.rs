@@ -16,6 +16,7 @@ mod examples;
 mod fused;
 mod images;
 mod jpeg;
+mod last_steps;
 mod matmul;
 mod queue;
 #[path = "../support/gpu.rs"]
@@ -35,6 +36,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     attention::cases,
     conv::cases,
     matmul::cases,
+    last_steps::cases,
     elementwise::cases,
     images::cases,
     jpeg::cases,

@@ -25,7 +25,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The rungs that this device has for the type and shape.
-fn rungs<T: Float>(rig: &Rig, [_, n, k]: [usize; 3]) -> Vec<MatmulRung> {
+pub fn rungs<T: Float>(rig: &Rig, [_, n, k]: [usize; 3]) -> Vec<MatmulRung> {
     let mut rungs = vec![MatmulRung::Naive, MatmulRung::Tiled, MatmulRung::Register];
     let half = size_of::<T>() == 2;
     rungs.extend((half && rig.gpu.kernels() >= KernelSet::Ampere).then_some(MatmulRung::Mma));

@@ -1,4 +1,4 @@
-//! What transformers gives for a model, and the comparison with it.
+//! What its own library gives for a model, and the comparison with it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::fixture;
 
-/// The least cosine to transformers that counts as right.
+/// The least cosine to that library which counts as right.
 const RIGHT: f64 = 0.9999;
 
 #[derive(Deserialize)]
@@ -50,10 +50,10 @@ impl Answers {
     }
 
     pub fn check_ids(&self, model: &mut Model) {
+        let end = model.engine().tokenize(&[""]).unwrap()[0].pop().unwrap();
         for (ids, Text { text, ids: expected, .. }) in
             model.engine().tokenize(&self.strings()).unwrap().iter().zip(&self.texts)
         {
-            let end = expected[expected.len() - 1];
             let length = match model.engine().text_shape().causal {
                 true => expected.iter().position(|&id| id == end).unwrap() + 1,
                 false => expected.len(),

@@ -10,10 +10,14 @@ use crate::folder::Folder;
 
 pub type Check = fn(Place, &Path);
 
-pub const CHECKS: [(&str, Check); 6] = [
-    ("matches_transformers", matches_transformers),
-    ("probabilities_match_transformers", probabilities_match_transformers),
+/// These hold for every family.
+pub const CHECKS: [(&str, Check); 3] = [
+    ("matches_its_library", matches_its_library),
+    ("probabilities_match_its_library", probabilities_match_its_library),
     ("ignores_the_rest_of_the_batch", ignores_the_rest_of_the_batch),
+];
+/// These do not depend on the family.
+pub const MORE_CHECKS: [(&str, Check); 3] = [
     ("gives_the_same_bits_twice", gives_the_same_bits_twice),
     ("names_a_non_finite_input", names_a_non_finite_input),
     ("refuses_wrong_arguments", refuses_wrong_arguments),
@@ -23,7 +27,7 @@ const IMAGES: usize = 7;
 const TEXTS: [&str; 7] =
     ["a cat", "a dog", "a photo of a rocket on the pad", "", "a cup", "the dog and cat", "cup"];
 
-fn matches_transformers(place: Place, folder: &Path) {
+fn matches_its_library(place: Place, folder: &Path) {
     let answers = Answers::of(folder);
     answers.check(&mut place.load(folder, None).unwrap());
 
@@ -37,7 +41,7 @@ fn matches_transformers(place: Place, folder: &Path) {
     }
 }
 
-fn probabilities_match_transformers(place: Place, folder: &Path) {
+fn probabilities_match_its_library(place: Place, folder: &Path) {
     let (answers, model) = (Answers::of(folder), place.load(folder, None).unwrap());
     let images: Vec<_> = answers.images.values().cloned().collect();
     let texts: Vec<_> = answers.texts.iter().map(|text| text.embedding.clone()).collect();

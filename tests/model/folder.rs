@@ -26,10 +26,13 @@ impl Folder {
 
     pub fn of(original: &Path) -> Self {
         let folder = Self::empty();
-        for entry in fs::read_dir(original).unwrap().map(Result::unwrap) {
-            fs::write(folder.path().join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap();
-        }
+        copy(original, folder.path());
         folder
+    }
+
+    /// Copies another folder's files in beside its own.
+    pub fn add(&self, other: &Path) {
+        copy(other, self.path());
     }
 
     pub fn path(&self) -> &Path {
@@ -95,6 +98,16 @@ impl Folder {
             map.extend(tensors.into_keys().map(|name| (name, file.into())));
         }
         self.write("model.safetensors.index.json", serde_json::json!({ "weight_map": map }).to_string());
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy(&entry.path(), &to.join(entry.file_name())),
+            false => fs::write(to.join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Whole models against transformers' answers, on every back end, and checkpoints in every form.
+//! Whole models against their own libraries' answers, on every back end, and checkpoints in every form.
 
 mod answers;
 mod checkpoints;
@@ -17,6 +17,18 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use crate::answers::Answers;
 
 const TINY_MODELS: [&str; 3] = ["tiny-clip", "tiny-siglip", "awkward-clip"];
+const FAMILIES: [&str; 10] = [
+    "open-clip-vit",
+    "open-clip-awkward",
+    "open-clip-resnet",
+    "open-clip-worldwide",
+    "timm-siglip",
+    "pe-core",
+    "naflex",
+    "metaclip2",
+    "sentence-transformers",
+    "sentence-transformers-saved",
+];
 
 /// Where a trial runs.
 #[derive(Clone, Copy)]
@@ -78,8 +90,17 @@ fn main() {
     let mut trials = checkpoints::trials();
     for (place_name, place) in Place::all() {
         for model in TINY_MODELS {
-            for (name, check) in embedding::CHECKS {
+            for (name, check) in embedding::CHECKS.into_iter().chain(embedding::MORE_CHECKS) {
                 trials.push(place.trial(format!("{place_name}::{model}::{name}"), fixture(model), check));
+            }
+        }
+        for model in FAMILIES {
+            for (name, check) in embedding::CHECKS {
+                trials.push(place.trial(
+                    format!("{place_name}::{model}::{name}"),
+                    fixture("families").join(model),
+                    check,
+                ));
             }
         }
         for (name, check) in engine::CHECKS {

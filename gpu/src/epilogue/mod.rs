@@ -4,14 +4,19 @@
 //! out[row, column] = activation(sum * row_scale[row] + bias[column]) + residual[row, column]
 //! ```
 //!
-//! Every rung ends here, and nothing but the finished value reaches global memory.
+//! Every rung ends here, and nothing but the finished value reaches global memory. A matmul whose width
+//! is a multiple of 8 may end in one more step: a ReLU after the residual, or [`rotary`] positions.
 //!
 //! The row scale is a layernorm, folded in. For a row with a mean of zero, layernorm is one factor,
 //! `1 / sqrt(mean(x²) + epsilon)`, and that can be applied after the matmul as well as before it. The
 //! sums of squares that it needs are left behind by the epilogue of the matmul that wrote the row.
 
+mod form;
+pub mod rotary;
 pub mod warp;
 
+pub use self::form::Form;
+use self::rotary::{rotate, Rotary};
 use crate::activation::{activate, Activation};
 use crate::arch::rsqrt;
 use crate::element::{Chunk, Float};
@@ -109,10 +114,21 @@ pub struct Epilogue<T> {
     pub bias: Global<f32>,
     /// The function that is applied after the bias.
     pub activation: Activation,
+    /// Whether a ReLU follows the residual. Only kernels of [`Form::Rectified`] apply it.
+    pub rectify: bool,
     /// `[rows, columns]`, optional. It may be `out` itself.
     pub residual: Global<T>,
     /// The output rows' sums of squares, optional. Only [`warp::WarpEpilogue`] writes them, for whole chunks.
     pub squares: Squares,
+    /// Only kernels of [`Form::Rotated`] apply it.
+    pub rotary: Rotary,
+}
+
+/// The ReLU of eight values.
+#[inline(always)]
+fn rectify(mut values: Chunk) -> Chunk {
+    activate::<f32, _>(Activation::Relu, &mut values);
+    values
 }
 
 impl<T: Float> Epilogue<T> {
@@ -151,7 +167,7 @@ impl<T: Float> Epilogue<T> {
 
     /// Like [`Epilogue::finish`] for eight values, where `column` and `columns` are multiples of 8.
     #[inline(always)]
-    pub fn finish_chunk(&self, row: u32, column: u32, mut values: Chunk) -> Chunk {
+    pub fn finish_chunk(&self, form: Form, row: u32, column: u32, mut values: Chunk) {
         let at = row * self.columns + column;
         activate::<T, _>(self.activation, &mut values);
         if self.residual.is_some() {
@@ -160,7 +176,11 @@ impl<T: Float> Epilogue<T> {
                 values[i] += residual[i];
             });
         }
+        match form {
+            Form::Rectified => values = rectify(values),
+            Form::Rotated => values = rotate(values, self.rotary.turns(row, column)),
+            _ => {}
+        }
         T::store_chunk(self.out, at, values);
-        values
     }
 }

@@ -4,7 +4,8 @@
 //! warp applies scale and bias, rounds to f16, and passes each piece through shared memory. It comes
 //! back as eight consecutive columns a thread, and a whole 128-byte line for every eight threads.
 
-use super::{Epilogue, Squares};
+use super::rotary::rotate;
+use super::{rectify, Epilogue, Form, Squares};
 use crate::activation::{activate, gated, Activation};
 use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
 use crate::element::{Element, Half, Packet};
@@ -20,34 +21,6 @@ const PITCH: u32 = PIECE_COLUMNS + 8;
 /// A thread's 16 values of a piece. They go in as eight pairs of one row, and come out as two runs of
 /// eight, four rows apart.
 pub type Piece = Registers<Packet, 2>;
-
-/// What is known of an [`Epilogue`] when a kernel is compiled.
-///
-/// A warp that feeds wgmma has only some 700 cycles for a piece, and each branch takes 30 of them. So
-/// the epilogues of a transformer have kernels of their own, in which the tests fold away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// Nothing is known, so the kernel tests for each step as it runs.
-    Any,
-    /// There is only scale and bias.
-    Plain,
-    /// The activation is [`gated`], and nothing follows it.
-    Gated,
-    /// There is a residual, and no activation.
-    Residual,
-}
-
-impl Form {
-    /// The most that can be said of `epilogue`.
-    pub fn of(epilogue: &Epilogue<Half>) -> Self {
-        match (epilogue.activation, epilogue.residual.is_some(), epilogue.squares.parts) {
-            (Activation::Identity, true, _) => Self::Residual,
-            (Activation::Identity, false, 0) => Self::Plain,
-            (Activation::GeluTanh | Activation::QuickGelu | Activation::Swish, false, 0) => Self::Gated,
-            _ => Self::Any,
-        }
-    }
-}
 
 /// Where in the output a piece belongs.
 #[derive(Clone, Copy)]
@@ -172,7 +145,7 @@ impl<'a> WarpEpilogue<'a> {
         Registers([mine.load(0), mine.load(4 * PITCH)])
     }
 
-    /// Loads the residual for [`Self::write`]. It has far to come, so ask early.
+    /// Loads the residual for [`Self::write`], or in its place the rotary turns. It has far to come, so ask early.
     #[inline(always)]
     pub fn residual(self, spot: Spot) -> Piece {
         let mut piece = Piece::splat(Packet::ZERO);
@@ -180,6 +153,9 @@ impl<'a> WarpEpilogue<'a> {
             let (row, column, inside) = self.locate(spot, run);
             if self.has_residual() & inside {
                 piece[run] = self.epilogue.residual.load(row * self.epilogue.columns + column);
+            }
+            if self.form == Form::Rotated {
+                piece[run] = self.epilogue.rotary.turns(row, column);
             }
         });
         piece
@@ -193,6 +169,11 @@ impl<'a> WarpEpilogue<'a> {
             let (row, column, inside) = self.locate(spot, run);
             if self.has_residual() {
                 piece[run] = piece[run].plus(residual[run]);
+            }
+            match self.form {
+                Form::Rectified => piece[run] = Packet::narrow(rectify(piece[run].widen())),
+                Form::Rotated => piece[run] = Packet::narrow(rotate(piece[run].widen(), residual[run])),
+                _ => {}
             }
             if inside {
                 out.store(row * columns + column, piece[run]);
@@ -228,7 +209,8 @@ impl<'a> WarpEpilogue<'a> {
 
     #[inline(always)]
     fn has_residual(self) -> bool {
-        self.form == Form::Residual || (self.form == Form::Any && self.epilogue.residual.is_some())
+        let always = matches!(self.form, Form::Residual | Form::Rectified);
+        always || (self.form == Form::Any && self.epilogue.residual.is_some())
     }
 
     /// The row and column of one of this thread's two runs, and whether it is to be written.

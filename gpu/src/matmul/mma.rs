@@ -10,7 +10,8 @@ use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{self, lane, thread_index, warp};
 use crate::conv::{Windows, MAX_RANK};
 use crate::element::{Chunk, Half, Packet, Pixel};
-use crate::epilogue::warp::{self, Form, Spot, WarpEpilogue};
+use crate::epilogue::warp::{self, Spot, WarpEpilogue};
+use crate::epilogue::Form;
 use crate::registers::Registers;
 use crate::view::{Global, Shared};
 
@@ -137,10 +138,10 @@ fn multiply(sums: &mut Sums, stage: Shared<Half>) {
 }
 
 #[inline(always)]
-fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Half>) {
+fn write_out<A>(p: &Product<A, Half>, form: Form, tile: Tile, sums: &Sums, shared: Shared<Half>) {
     const PIECES: u32 = 8;
     const OWN: u32 = warp::shared_len(PIECES, 64);
-    let out = WarpEpilogue::new(&p.epilogue, Form::Any, shared.slice(warp() * OWN, OWN), PIECES);
+    let out = WarpEpilogue::new(&p.epilogue, form, shared.slice(warp() * OWN, OWN), PIECES);
     let spot = Spot { row: tile.row + warp() / 2 * 64, column: tile.column + warp() % 2 * 64, end: tile.end };
     let first_scales = out.prepare::<8>(spot.row, spot.column);
     unroll!(for i in 0..4 {
@@ -162,7 +163,7 @@ fn write_out<A>(p: &Product<A, Half>, tile: Tile, sums: &Sums, shared: Shared<Ha
 }
 
 #[inline(always)]
-fn product<A: Operand>(p: &Product<A, Half>)
+fn product<A: Operand>(p: &Product<A, Half>, form: Form)
 where
     A::Element: Stage,
 {
@@ -189,31 +190,43 @@ where
     }
     // The epilogue takes over the ring's memory.
     arch::sync_block();
-    write_out(p, tile, &sums, shared);
+    write_out(p, form, tile, &sums, shared);
 }
 
 kernel! {
     /// The product of two matrices.
     #[launch("ampere", threads = 128, minctasm = 2)]
     pub fn matmul_mma(p: &Product<Matrix<Half>, Half>) {
-        product(p);
+        product(p, Form::Any);
+    }
+
+    /// The same, with a ReLU after the residual.
+    #[launch("ampere", threads = 128, minctasm = 2)]
+    pub fn matmul_mma_rectified(p: &Product<Matrix<Half>, Half>) {
+        product(p, Form::Rectified);
+    }
+
+    /// The same, with rotary positions.
+    #[launch("ampere", threads = 128, minctasm = 2)]
+    pub fn matmul_mma_rotated(p: &Product<Matrix<Half>, Half>) {
+        product(p, Form::Rotated);
     }
 
     /// A 1-D or 2-D convolution.
     #[launch("ampere", threads = 128, minctasm = 2)]
     pub fn conv_mma(p: &Product<Windows<Half, 2>, Half>) {
-        product(p);
+        product(p, Form::Any);
     }
 
     /// A convolution of higher rank.
     #[launch("ampere", threads = 128, minctasm = 2)]
     pub fn conv_nd_mma(p: &Product<Windows<Half, MAX_RANK>, Half>) {
-        product(p);
+        product(p, Form::Any);
     }
 
     /// A 2-D convolution of pixels.
     #[launch("ampere", threads = 128, minctasm = 2)]
     pub fn conv_pixels_mma(p: &Product<Windows<Pixel, 2>, Half>) {
-        product(p);
+        product(p, Form::Any);
     }
 }

@@ -12,6 +12,7 @@ use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{lane, sync_block, thread_index, warp};
 use crate::conv::{Windows, MAX_RANK};
 use crate::element::{Chunk, Element, Float, Half, Pixel};
+use crate::epilogue::Form;
 use crate::registers::Registers;
 use crate::view::Shared;
 
@@ -30,30 +31,42 @@ kernel! {
     /// `a x bᵀ`, with 64 sums in each thread's registers.
     #[launch("basic", threads = 256)]
     pub fn matmul_register<T: Float>(p: &Product<Matrix<T>, T>) {
-        multiply(p, shared![f32; SLICES]);
+        multiply(p, Form::Any, shared![f32; SLICES]);
+    }
+
+    /// The same, with a ReLU after the residual.
+    #[launch("basic", threads = 256)]
+    pub fn matmul_register_rectified(p: &Product<Matrix<Half>, Half>) {
+        multiply(p, Form::Rectified, shared![f32; SLICES]);
+    }
+
+    /// The same, with rotary positions.
+    #[launch("basic", threads = 256)]
+    pub fn matmul_register_rotated(p: &Product<Matrix<Half>, Half>) {
+        multiply(p, Form::Rotated, shared![f32; SLICES]);
     }
 
     /// A convolution of rank 1 or 2.
     #[launch("basic", threads = 256)]
     pub fn conv_register<T: Float>(p: &Product<Windows<T, 2>, T>) {
-        multiply(p, shared![f32; SLICES]);
+        multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
     /// A convolution of any rank.
     #[launch("basic", threads = 256)]
     pub fn conv_nd_register<T: Float>(p: &Product<Windows<T, MAX_RANK>, T>) {
-        multiply(p, shared![f32; SLICES]);
+        multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
     /// A convolution of an image's bytes.
     #[launch("basic", threads = 256)]
     pub fn conv_pixels_register(p: &Product<Windows<Pixel, 2>, Half>) {
-        multiply(p, shared![f32; SLICES]);
+        multiply(p, Form::Any, shared![f32; SLICES]);
     }
 }
 
 #[inline(always)]
-fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
+fn multiply<A: Operand, T: Float>(p: &Product<A, T>, form: Form, slices: Shared<f32>) {
     let tile = p.tiling.tile();
     let (fetched_row, fetched_k) = (thread_index() / 2, thread_index() % 2 * 8);
     let (a_row, b_row) = (p.a.row(tile.row + fetched_row, tile.group), p.b.row(tile.column + fetched_row, 0));
@@ -82,7 +95,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, slices: Shared<f32>) {
 
     let first = tile.row + down;
     for row in first..p.epilogue.rows.min(first + 8) {
-        store(p, tile, row, tile.column + across, sums[0]);
+        store(p, form, tile, row, tile.column + across, sums[0]);
         // Moving the rows up keeps every index constant, without eight copies of the epilogue.
         unroll!(for i in 0..7 {
             sums[i] = sums[i + 1];
@@ -131,7 +144,7 @@ fn add_outer_product(sums: &mut Registers<Chunk, 8>, a: Chunk, b: Chunk) {
 
 /// The epilogue of eight sums of one row, of which some may be past the tile's end.
 #[inline(always)]
-fn store<A, T: Float>(p: &Product<A, T>, tile: Tile, row: u32, column: u32, mut sums: Chunk) {
+fn store<A, T: Float>(p: &Product<A, T>, form: Form, tile: Tile, row: u32, column: u32, mut sums: Chunk) {
     let scale = p.epilogue.row_scale(row);
     unroll!(for i in 0..8 {
         sums[i] = sums[i] * scale + p.epilogue.bias((column + i).min(tile.end - 1));
@@ -143,6 +156,6 @@ fn store<A, T: Float>(p: &Product<A, T>, tile: Tile, row: u32, column: u32, mut 
             }
         });
     } else if column < tile.end {
-        p.epilogue.finish_chunk(row, column, sums);
+        p.epilogue.finish_chunk(form, row, column, sums);
     }
 }

@@ -8,7 +8,7 @@ use crate::arch::{
     block_index, block_size, lane, reciprocal, shuffle_xor, sync_block, thread_index, warp, WARP,
 };
 use crate::divisor::Divisor;
-use crate::element::Float;
+use crate::element::{Float, Half};
 use crate::reduce::{Block, Max, Reduction, Sum, Team, Warp};
 use crate::registers::Registers;
 use crate::row::Rows;
@@ -25,6 +25,7 @@ pub const THREADS: u32 = 256;
 const _: () = assert!(WARP % STRIP == 0 && THREADS % WARP == 0, "a block is whole warps of whole strips");
 
 /// Sequences of tokens, whose columns fall into heads. A plain mean has one head.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Sequences<T> {
     /// `[sequences, tokens, pitch]`
@@ -41,6 +42,15 @@ pub struct Sequences<T> {
     pub strips: Divisor,
     /// `[sequences, heads, head_size]`
     pub out: Global<T>,
+}
+
+/// Sequences of different lengths, back to back.
+#[repr(C)]
+pub struct Ragged {
+    /// Its `tokens` are those of the longest.
+    pub all: Sequences<Half>,
+    /// Each sequence's first token, then the end of the last. None is empty.
+    pub starts: Global<u32>,
 }
 
 /// This block's part of the work.
@@ -63,10 +73,16 @@ impl<T: Float> Sequences<T> {
 
     #[inline(always)]
     fn strip(&self) -> Strip<T> {
+        self.strip_from(|sequence| sequence * self.tokens)
+    }
+
+    /// This block's strip, where a sequence begins at the token `first_token(sequence)`.
+    #[inline(always)]
+    fn strip_from(&self, first_token: impl Fn(u32) -> u32) -> Strip<T> {
         let (heads_before, strip) = self.strips.div_rem(block_index());
         let (sequence, head) = self.heads.div_rem(heads_before);
         Strip {
-            x: self.x.slice(sequence * self.tokens * self.pitch, self.tokens * self.pitch),
+            x: self.x.slice(first_token(sequence) * self.pitch, self.tokens * self.pitch),
             head,
             out: self.out.slice(heads_before * self.head_size, self.head_size),
             vector: strip * STRIP + thread_index() % STRIP,
@@ -85,8 +101,7 @@ impl<T: Float> Sequences<T> {
     }
 
     #[inline(always)]
-    fn attend(&self) {
-        let strip = self.strip();
+    fn attend(&self, strip: Strip<T>) {
         let scores = strip.x.at(self.heads.get() * self.head_size + strip.head);
         let score = |token: u32| scores.get(token * self.pitch).to_f32();
         let max = self.reduce_tokens::<Max>(score);
@@ -162,7 +177,16 @@ kernel! {
     /// Each head's tokens, weighted by the softmax of its scores. A token's scores follow its values.
     #[launch("basic", threads = 256, minctasm = 4)]
     pub fn attention_pool<T: Float>(p: &Sequences<T>) {
-        p.attend()
+        p.attend(p.strip())
+    }
+
+    /// The same for sequences of different lengths.
+    #[launch("basic", threads = 256, minctasm = 4)]
+    pub fn attention_pool_ragged(p: &Ragged) {
+        let sequence = p.all.heads.div_rem(p.all.strips.div_rem(block_index()).0).0;
+        let first_token = p.starts.get(sequence);
+        let own = Sequences { tokens: p.starts.get(sequence + 1) - first_token, ..p.all };
+        own.attend(own.strip_from(|_| first_token))
     }
 
     /// The mean of each row, such as a plane of an NCHW image, a warp a row.

@@ -1,7 +1,9 @@
 //! What a matmul or a convolution does with its sums.
 
-use crate::cuda::{Float, Gpu, Tensor};
-use crate::{Activation, Result};
+use crate::cuda::{Float, Gpu, Tensor, f16};
+use crate::{Activation, Error, Result};
+use gpu::divisor::Divisor;
+use gpu::epilogue::rotary::Rotary;
 use gpu::epilogue::{RowNorm, Squares};
 
 /// The steps fused into a matmul or a convolution: `activation(sum + bias) + residual`.
@@ -15,12 +17,28 @@ pub struct Epilogue<'a, T: Float> {
     accumulate: bool,
     norm: Option<(&'a Tensor<f32>, f32)>,
     squares: Option<&'a mut Tensor<f32>>,
+    last: Option<LastStep<'a>>,
+}
+
+/// A step that only the kernels of its own [`Form`](gpu::epilogue::Form) can take.
+#[derive(Clone, Copy, Debug)]
+enum LastStep<'a> {
+    Rectify,
+    Rotate { turns: &'a Tensor<f16>, end: usize },
 }
 
 impl<T: Float> Default for Epilogue<'_, T> {
     fn default() -> Self {
         let activation = Activation::Identity;
-        Self { bias: None, activation, residual: None, accumulate: false, norm: None, squares: None }
+        Self {
+            bias: None,
+            activation,
+            residual: None,
+            accumulate: false,
+            norm: None,
+            squares: None,
+            last: None,
+        }
     }
 }
 
@@ -62,6 +80,46 @@ impl<'a, T: Float> Epilogue<'a, T> {
         Self { squares: Some(squares), ..self }
     }
 
+    /// Applies a ReLU after the residual. For an f16 matmul with a residual and a width that is a multiple of 8.
+    #[doc(hidden)]
+    pub fn rectified(self) -> Self {
+        Self { last: Some(LastStep::Rectify), ..self }
+    }
+
+    /// Applies [rotary positions](gpu::epilogue::rotary) to the columns before `end`. `turns` has the shape
+    /// `[tokens, head size]`. For an f16 matmul with no residual, whose width and heads are multiples of 8.
+    #[doc(hidden)]
+    pub fn rotated(self, turns: &'a Tensor<f16>, end: usize) -> Self {
+        Self { last: Some(LastStep::Rotate { turns, end }), ..self }
+    }
+
+    /// Checks the last step, if there is one, and gives its rotary positions.
+    fn bind_last(&self, gpu: &Gpu, operation: &str, columns: usize) -> Result<Rotary> {
+        let Some(last) = self.last else { return Ok(Rotary::none()) };
+        let alone = self.activation == Activation::Identity && self.squares.is_none();
+        let adds = self.accumulate || self.residual.is_some();
+        let fits = operation == "matmul" && size_of::<T>() == 2 && columns.is_multiple_of(8) && alone;
+        match last {
+            LastStep::Rectify if fits && adds => return Ok(Rotary::none()),
+            LastStep::Rotate { turns, end } if fits && !adds => {
+                if let [tokens @ (1..), head_size @ (1..)] = turns.sizes("matmul: the turns")?
+                    && head_size.is_multiple_of(8)
+                    && end.is_multiple_of(head_size)
+                {
+                    let [tokens, head_size] = [tokens, head_size].map(|size| Divisor::new(size as u32));
+                    return Ok(Rotary {
+                        turns: gpu.view(turns)?,
+                        tokens,
+                        head_size,
+                        end: end.min(columns) as u32,
+                    });
+                }
+            }
+            _ => {}
+        }
+        Err(Error::Invalid(format!("{operation}: {last:?} does not suit this type, shape or epilogue")))
+    }
+
     /// The kernels' form, for an `out` of the right shape and sums over `depth` products.
     pub(super) fn bind(
         &self,
@@ -96,6 +154,8 @@ impl<'a, T: Float> Epilogue<'a, T> {
             norm,
             bias: gpu.optional_view(self.bias)?,
             activation: self.activation,
+            rectify: matches!(self.last, Some(LastStep::Rectify)),
+            rotary: self.bind_last(gpu, operation, columns)?,
             residual: gpu.optional_view(if self.accumulate { Some(out) } else { self.residual })?,
             squares: (self.squares.as_deref().filter(|_| gpu.writes_squares(columns)))
                 .map_or(Ok(Squares::NONE), |squares| squares_of(squares, columns))?,

@@ -4,7 +4,7 @@ use super::product::Checked;
 use crate::cuda::{Epilogue, Float, Gpu, Grid, KernelSet, Tensor};
 use crate::{Error, Result};
 use gpu::element::Half;
-use gpu::epilogue::Squares;
+use gpu::epilogue::{Form, Squares};
 use gpu::matmul::wgmma::{self, Shape};
 use gpu::matmul::{Matrix, mma, naive, register, tiled};
 
@@ -87,11 +87,26 @@ impl Gpu {
         rung: MatmulRung,
         product: &Checked<Matrix<T::Device>, T::Device>,
     ) -> Result<()> {
+        let form = Form::of(&product.epilogue);
         match (rung, product.typed()) {
+            (MatmulRung::Register, Some(half)) if form == Form::Rectified => {
+                half.launch(self, register::matmul_register_rectified(), register::TILE, 0)
+            }
+            (MatmulRung::Register, Some(half)) if form == Form::Rotated => {
+                half.launch(self, register::matmul_register_rotated(), register::TILE, 0)
+            }
+            (MatmulRung::Naive | MatmulRung::Tiled, _) if !Form::Any.serves(form) => {
+                Err(Error::Invalid(format!("matmul: {rung:?} has no {form:?} form")))
+            }
             (MatmulRung::Naive | MatmulRung::Tiled, _) => self.launch_plain_matmul::<T>(rung, product),
             (MatmulRung::Register, _) => product.launch(self, register::matmul_register(), register::TILE, 0),
             (MatmulRung::Mma, Some(half)) if self.kernels() >= KernelSet::Ampere => {
-                half.launch(self, mma::matmul_mma(), mma::TILE, mma::SHARED_BYTES)
+                let kernel = match form {
+                    Form::Rectified => mma::matmul_mma_rectified(),
+                    Form::Rotated => mma::matmul_mma_rotated(),
+                    _ => mma::matmul_mma(),
+                };
+                half.launch(self, kernel, mma::TILE, mma::SHARED_BYTES)
             }
             (MatmulRung::Wgmma(shape), Some(half))
                 if self.kernels() == KernelSet::Hopper && half.suits_wgmma() =>

@@ -8,6 +8,7 @@ mod elementwise;
 mod epilogue;
 mod gather;
 mod global_pool;
+mod grids;
 pub(super) mod jpeg;
 mod layout;
 mod matmul;

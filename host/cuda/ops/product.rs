@@ -3,8 +3,7 @@
 use crate::Result;
 use crate::cuda::{Gpu, Grid, Work};
 use gpu::element::Half;
-use gpu::epilogue::Epilogue;
-use gpu::epilogue::warp::Form;
+use gpu::epilogue::{Epilogue, Form};
 use gpu::kernel::Kernel;
 use gpu::matmul::wgmma::{Pipeline, STEP, Schedule, Shape, Variant};
 use gpu::matmul::{Matrix, Product, Tiling};
@@ -65,7 +64,7 @@ impl<A: Copy + 'static> Checked<A, Half> {
     pub fn choose<S>(&self, gpu: &Gpu, mut variants: Vec<Variant<S>>) -> Option<Variant<S>> {
         let Epilogue { rows, columns, .. } = self.epilogue;
         let form = Form::of(&self.epilogue);
-        variants.retain(|variant| variant.form == form || variant.form == Form::Any);
+        variants.retain(|variant| variant.form.serves(form));
         let cost = |shape| cycles(shape, [rows, columns, self.b.columns], gpu.info().multiprocessors);
         variants.into_iter().min_by_key(|variant| (cost(variant.shape), variant.form == Form::Any))
     }

@@ -4,13 +4,16 @@
 //! mask, and is pooled at its last position. Each label is judged alone, by a sigmoid.
 
 use super::Description;
+use super::scope::Scope;
 use super::transformers::{
-    self, Config, ImageProcessor, ImageSizes, Preprocessing, Scope, TextSettings, TextSizes,
+    self, Config, ImageProcessor, ImageSizes, LAYERS, Preprocessing, TextSettings, TextSizes,
 };
-use crate::model::description::{EncoderShape, HeadWeights, LinearWeights, Scoring, TowerWeights};
+use crate::model::description::{
+    EncoderShape, HeadWeights, InputWeights, ProbeWeights, Scoring, TowerWeights,
+};
 use crate::model::files::repository::Repository;
 use crate::model::files::tokenizer::{Cleaning, Ending, Side, Tokenizer, Vocabulary};
-use crate::resize::Size;
+use crate::resize::{Filter, Resize, Size};
 use crate::{Activation, Result};
 
 // transformers' defaults, which are those of B/16.
@@ -22,75 +25,95 @@ const ENCODER: EncoderShape = EncoderShape {
     activation: Activation::GeluTanh,
     epsilon: 1e-6,
 };
-const IMAGE: ImageSizes = ImageSizes { encoder: ENCODER, side: 224, patch: 16 };
+pub const IMAGE: ImageSizes = ImageSizes { encoder: ENCODER, side: 224, patch: 16 };
 const TEXT: TextSizes = TextSizes { encoder: ENCODER, vocabulary: 32000, context: 64 };
-const PROCESSOR: ImageProcessor = ImageProcessor {
+pub const PROCESSOR: ImageProcessor = ImageProcessor {
     name: "Siglip",
     size: Size::Exact { width: 224, height: 224 },
     crops: false,
+    filter: Filter::Bicubic,
     mean: [0.5; 3],
     deviation: [0.5; 3],
 };
 
 pub fn describe(repository: &Repository, config: &Config) -> Result<Description> {
-    let (image, text) = (config.image_sizes(IMAGE)?, config.text_sizes(TEXT)?);
+    let image = config.image_sizes(IMAGE)?;
+    let text = text_sizes(config, &image)?;
+    let preprocessing = Preprocessing::read(repository, &PROCESSOR, &image)?;
+
+    let checkpoint = transformers::checkpoint(repository)?;
+    let root = Scope::root(&checkpoint);
+    let embeddings = root.at("vision_model.embeddings");
+    let projection = embeddings.convolution("patch_embedding", 3, image.patch, image.encoder.width)?;
+    let input =
+        preprocessing.pixels.patches(image.patch, embeddings.with_bias("patch_embedding", projection)?, None);
+    let image = image_tower(&root, &image.encoder, input, image.patches())?;
+    let description = with_texts(&root, image, &text, preprocessing.pixels.resize)?;
+    Ok(Description { sources_v1: transformers::sources_v1(config, preprocessing, checkpoint), ..description })
+}
+
+/// The text tower's sizes, if it and the pooling suit this image tower.
+pub fn text_sizes(config: &Config, image: &ImageSizes) -> Result<TextSizes> {
+    let text = config.text_sizes(TEXT)?;
     let dimension = config.text.size_or("projection_size", text.encoder.width)?;
     if dimension != image.encoder.width {
         let cause = format!("{dimension} is not the image tower's width, {}", image.encoder.width);
         return Err(config.text.error("projection_size", cause));
     }
     config.vision.require("vision_use_head", true)?;
-    let preprocessing = Preprocessing::read(repository, &PROCESSOR, &image)?;
+    Ok(text)
+}
 
-    let checkpoint = transformers::checkpoint(repository)?;
-    let root = Scope::root(&checkpoint);
-    let text_head = root.linear("text_model.head", text.encoder.width, dimension)?;
+/// An image tower with a table of so many `positions`, and as many tokens.
+pub fn image_tower(
+    root: &Scope,
+    encoder: &EncoderShape,
+    input: InputWeights,
+    positions: usize,
+) -> Result<TowerWeights> {
+    let (tower, width) = (root.at("vision_model"), encoder.width);
+    let head = tower.at("head");
+    Ok(TowerWeights {
+        config: *encoder,
+        tokens: positions,
+        dimension: width,
+        input,
+        positions: tower.tensor("embeddings.position_embedding.weight", &[positions, width])?,
+        rotary: None,
+        first_norm: None,
+        causal: false,
+        layers: tower.layers(&LAYERS, encoder)?,
+        head: HeadWeights::Probe(ProbeWeights {
+            norm: tower.norm("post_layernorm", width)?,
+            probe: head.tensor("probe", &[1, 1, width])?,
+            heads: encoder.heads,
+            qkv: head.qkv(&["attention.in_proj_"], width)?,
+            out: head.linear("attention.out_proj", width, width)?,
+            mlp: head.mlp(["layernorm", "mlp.fc1", "mlp.fc2"], width, encoder.mlp)?,
+            projection: None,
+        }),
+    })
+}
+
+/// The whole model around an image tower.
+pub fn with_texts(
+    root: &Scope,
+    image: TowerWeights,
+    text: &TextSizes,
+    resize: Resize,
+) -> Result<Description> {
+    let projection = root.linear("text_model.head", text.encoder.width, image.dimension)?;
     Ok(Description {
-        image: image_tower(&root.at("vision_model"), &image, &preprocessing)?,
-        text: root.text_tower(&text, text_head, dimension)?,
-        resize: preprocessing.resize,
+        family: "SigLIP",
+        image,
+        text: transformers::text_tower(root, text, projection)?,
+        resize,
         scoring: Scoring::Sigmoid {
             scale: root.scalar("logit_scale", f32::exp)?,
             bias: root.scalar("logit_bias", |bias| bias)?,
         },
         read_tokenizer,
-        sources_v1: transformers::sources_v1(config, preprocessing, checkpoint),
-    })
-}
-
-fn image_tower(tower: &Scope, sizes: &ImageSizes, preprocessing: &Preprocessing) -> Result<TowerWeights> {
-    let &ImageSizes { encoder: encoder @ EncoderShape { width, .. }, patch, .. } = sizes;
-    let embeddings = tower.at("embeddings");
-    let projection = LinearWeights {
-        inputs: 3 * patch * patch,
-        weight: embeddings.tensor("patch_embedding.weight", &[width, 3, patch, patch])?,
-        bias: Some(embeddings.tensor("patch_embedding.bias", &[width])?),
-    };
-    Ok(TowerWeights {
-        config: encoder,
-        tokens: sizes.patches(),
-        dimension: width,
-        input: preprocessing.patches(patch, projection, None),
-        positions: embeddings.tensor("position_embedding.weight", &[sizes.patches(), width])?,
-        first_norm: None,
-        causal: false,
-        layers: tower.layers(&encoder)?,
-        last_norm: tower.norm("post_layernorm", width)?,
-        head: probe(&tower.at("head"), &encoder)?,
-    })
-}
-
-fn probe(head: &Scope, encoder: &EncoderShape) -> Result<HeadWeights> {
-    let width = encoder.width;
-    Ok(HeadWeights::Probe {
-        probe: head.tensor("probe", &[1, 1, width])?,
-        qkv: LinearWeights {
-            inputs: width,
-            weight: head.tensor("attention.in_proj_weight", &[3 * width, width])?,
-            bias: Some(head.tensor("attention.in_proj_bias", &[3 * width])?),
-        },
-        out: head.linear("attention.out_proj", width, width)?,
-        mlp: head.mlp("layernorm", encoder)?,
+        sources_v1: None,
     })
 }
 

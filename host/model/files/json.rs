@@ -41,6 +41,10 @@ impl Object {
         self.value(name).is_some()
     }
 
+    pub fn is_null(&self, name: &str) -> bool {
+        self.fields.get(name).is_some_and(Value::is_null)
+    }
+
     pub fn value(&self, name: &str) -> Option<&Value> {
         self.fields.get(name).filter(|value| !value.is_null())
     }
@@ -55,7 +59,7 @@ impl Object {
 
     /// A switch. Unlike any other field, one that is `null` is off, as Python's `None` is.
     pub fn switch_or(&self, name: &str, default: bool) -> Result<bool> {
-        self.get_or(name, default && !self.fields.contains_key(name))
+        self.get_or(name, default && !self.is_null(name))
     }
 
     /// Fails if a field is there.
@@ -72,11 +76,28 @@ impl Object {
         }
     }
 
+    /// Fails if any field but these is there, unless it is a switch that is off.
+    pub fn refuse_others(&self, known: &[&str]) -> Result<()> {
+        let mut others = self.names().filter(|name| !known.contains(name));
+        match others.find(|&name| self.fields[name] != false) {
+            Some(name) => Err(self.error(name, "is not supported")),
+            None => Ok(()),
+        }
+    }
+
     /// A count or a length, which cannot be zero.
     pub fn size_or(&self, name: &str, default: usize) -> Result<usize> {
         match self.get_or(name, default)? {
             size @ 1..=LARGEST_SIZE => Ok(size),
             size => Err(self.error(name, format!("{size} is not between 1 and {LARGEST_SIZE}"))),
+        }
+    }
+
+    /// A number for each of red, green and blue, or one for all three.
+    pub fn channels_or(&self, name: &str, default: [f64; 3]) -> Result<[f64; 3]> {
+        match self.value(name).and_then(Value::as_f64) {
+            Some(value) => Ok([value; 3]),
+            None => self.get_or(name, default),
         }
     }
 

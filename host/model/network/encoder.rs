@@ -5,13 +5,16 @@
 use rayon::prelude::*;
 
 use super::fold::Dense;
+use super::rotary;
 use crate::backend::{Backend, Linear, Sequences, Stream};
 use crate::model::description::{EncoderShape, LayerWeights, TowerWeights};
 use crate::{Activation, Result};
 
 pub struct Encoder<B: Backend> {
-    config: EncoderShape,
+    pub config: EncoderShape,
     causal: bool,
+    /// Of rotary positions.
+    turns: Option<B::Matrix>,
     layers: Vec<Layer<B>>,
 }
 
@@ -41,7 +44,14 @@ pub struct Pooled<'a, B: Backend> {
 impl<B: Backend> Encoder<B> {
     pub fn load(backend: &B, weights: &TowerWeights) -> Result<Self> {
         let layers = weights.layers.par_iter().map(|layer| Layer::load(backend, layer));
-        Ok(Self { config: weights.config, causal: weights.causal, layers: layers.collect::<Result<_>>()? })
+        let turns = rotary::turns(weights)
+            .map(|turns| backend.matrix(weights.tokens, turns.len() / weights.tokens, &turns));
+        Ok(Self {
+            config: weights.config,
+            causal: weights.causal,
+            turns: turns.transpose()?,
+            layers: layers.collect::<Result<_>>()?,
+        })
     }
 
     /// Runs every layer on `stream`. Given `pooled`, the last layer goes on from its attention with
@@ -55,8 +65,12 @@ impl<B: Backend> Encoder<B> {
         mut pooled: Option<Pooled<B>>,
     ) -> Result<()> {
         let EncoderShape { heads, activation, epsilon, .. } = self.config;
+        backend.centre(stream)?;
         for (index, layer) in self.layers.iter().enumerate() {
-            backend.normed_linear(stream, epsilon, &layer.qkv, Activation::Identity, wide)?;
+            match &self.turns {
+                Some(turns) => backend.rotated_linear(stream, epsilon, &layer.qkv, turns, wide)?,
+                None => backend.normed_linear(stream, epsilon, &layer.qkv, Activation::Identity, wide)?,
+            }
             backend.attention(wide, sequences, heads, self.causal, narrow)?;
 
             let (attended, stream) = match pooled.take_if(|_| index + 1 == self.layers.len()) {
@@ -78,12 +92,16 @@ impl<B: Backend> Encoder<B> {
 }
 
 impl<B: Backend> Layer<B> {
-    fn load(backend: &B, LayerWeights { norm, qkv, out, mlp }: &LayerWeights) -> Result<Self> {
+    fn load(backend: &B, LayerWeights { norm, qkv, out, mlp, scales }: &LayerWeights) -> Result<Self> {
+        let (mut out, mut down) = (Dense::read(out), Dense::read(&mlp.down));
+        if let Some([of_attention, of_mlp]) = scales {
+            (out, down) = (out.scaled(&of_attention.values()), down.scaled(&of_mlp.values()));
+        }
         Ok(Self {
             qkv: Dense::stack(qkv).after_norm(norm).upload(backend)?,
-            out: Dense::read(out).centred().upload(backend)?,
+            out: out.centred().upload(backend)?,
             up: Dense::read(&mlp.up).after_norm(&mlp.norm).with_aligned_outputs().upload(backend)?,
-            down: Dense::read(&mlp.down).centred().with_aligned_inputs().upload(backend)?,
+            down: down.centred().with_aligned_inputs().upload(backend)?,
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::backend::{Backend, Linear, Norm};
-use crate::model::description::{LinearWeights, NormWeights};
-use crate::vector::dot;
+use crate::model::description::{ConvolutionWeights, LinearWeights, NormWeights, Normalisation};
+use crate::vector::{add, dot, scale};
 
 /// Rows of this many f16 values fill the GPU's 128-bit loads.
 pub const ALIGNMENT: usize = 8;
@@ -18,6 +18,35 @@ pub struct Dense {
 impl Dense {
     pub fn read(layer: &LinearWeights) -> Self {
         Self::stack(std::slice::from_ref(layer))
+    }
+
+    /// A layer that changes nothing.
+    pub fn identity(width: usize) -> Self {
+        let weight = (0..width * width).map(|index| f32::from(index % (width + 1) == 0)).collect();
+        Self { inputs: width, weight, bias: vec![0.0; width] }
+    }
+
+    /// A convolution and its batch norm, `γ(y - mean) / √(variance + epsilon) + β`, as one layer whose inputs
+    /// are in (y, x, channel) order.
+    pub fn convolution(weights: &ConvolutionWeights, epsilon: f32) -> Self {
+        let ConvolutionWeights { channels, layer, norm, mean, variance } = weights;
+        let (gamma, variance) = (norm.gamma.values(), variance.values());
+        let factors =
+            gamma.iter().zip(&*variance).map(|(gamma, variance)| gamma / (variance + epsilon).sqrt());
+        let mut dense = Self::read(layer).channels_last(*channels);
+        dense.bias.iter_mut().zip(&*mean.values()).for_each(|(bias, mean)| *bias -= mean);
+        dense = dense.scaled(&Vec::from_iter(factors));
+        add(&mut dense.bias, &norm.beta.values());
+        dense
+    }
+
+    /// Takes in a factor on each output.
+    pub fn scaled(mut self, factors: &[f32]) -> Self {
+        for ((row, bias), &factor) in self.weight.chunks_mut(self.inputs).zip(&mut self.bias).zip(factors) {
+            scale(row, factor);
+            *bias *= factor;
+        }
+        self
     }
 
     /// One layer that gives the outputs of all of `layers`, which have the same inputs.
@@ -44,16 +73,21 @@ impl Dense {
         self
     }
 
-    /// Turns a convolution's weights, which take `scale * byte + shift` in (channel, y, x) order, into
-    /// what [`Backend::embed_patches`] wants: `(byte - 128) / 128` in (y, x, channel) order.
-    pub fn on_pixels(mut self, scale: [f64; 3], shift: [f64; 3]) -> Self {
-        let pixels = self.inputs / 3;
+    /// Turns inputs in (channel, y, x) order into (y, x, channel) order.
+    pub fn channels_last(mut self, channels: usize) -> Self {
+        let pixels = self.inputs / channels;
         for row in self.weight.chunks_mut(self.inputs) {
             let planes = row.to_vec();
             for (index, weight) in row.iter_mut().enumerate() {
-                *weight = planes[index % 3 * pixels + index / 3];
+                *weight = planes[index % channels * pixels + index / channels];
             }
         }
+        self
+    }
+
+    /// Takes in the pixels' normalisation, so that an input is `(byte - 128) / 128`, which f16 holds exactly.
+    pub fn on_bytes(self, Normalisation { scale, shift }: &Normalisation) -> Self {
+        let pixels = self.inputs / 3;
         let shift = [0, 1, 2].map(|channel| (128.0 * scale[channel] + shift[channel]) as f32);
         let scale = scale.map(|scale| (128.0 * scale) as f32);
         self.after_scaling(&scale.repeat(pixels), &shift.repeat(pixels))

@@ -2,8 +2,9 @@
 
 use super::encoder::Scratch;
 use super::fold::ALIGNMENT;
+use super::resnet::FeatureMaps;
 use crate::backend::{Backend, Image, Loading, NO_ROW, Stream};
-use crate::model::description::{HeadWeights, InputWeights, TowerWeights};
+use crate::model::description::{HeadWeights, InputWeights, ProbeWeights, TowerWeights};
 use crate::{Error, Result};
 
 /// All that a forward pass depends on, other than the contents of its workspace.
@@ -30,10 +31,13 @@ pub struct Workspace<B: Backend> {
     pub places: B::Indices,
     /// Each input's first token, and the end of the last.
     pub starts: B::Indices,
+    /// For each image that has its own grid, the patches across it.
+    pub across: B::Indices,
     /// For each input, the token that stands for it.
     pub pooled_rows: B::Indices,
     /// A row for each input, which may end in padding.
     pub embeddings: B::Floats,
+    pub(super) maps: Option<FeatureMaps<B>>,
     pub(super) stream: Stream<B>,
     pub(super) pooled: Stream<B>,
     pub(super) scratch: Scratch<B>,
@@ -44,6 +48,8 @@ impl TowerWeights {
     pub fn pixel_bytes(&self) -> usize {
         match &self.input {
             InputWeights::Patches { geometry, .. } => 3 * geometry.height * geometry.width,
+            InputWeights::FreePatches { projection, .. } => self.tokens * projection.inputs,
+            InputWeights::ResNet(resnet) => 3 * resnet.side * resnet.side,
             InputWeights::Tokens { .. } => 0,
         }
     }
@@ -51,15 +57,34 @@ impl TowerWeights {
     /// The length of a row of [`Workspace::embeddings`].
     pub fn padded_dimension(&self) -> usize {
         match self.head {
-            HeadWeights::Token(_) => self.dimension.next_multiple_of(ALIGNMENT),
-            HeadWeights::Probe { .. } => self.dimension,
+            HeadWeights::Probe(ProbeWeights { projection: None, .. }) => self.dimension,
+            _ => self.dimension.next_multiple_of(ALIGNMENT),
         }
     }
 
+    /// The elements that one input takes in its largest buffer.
+    pub fn largest_buffer(&self) -> usize {
+        self.wide_elements().max(self.map_elements()).max(self.pixel_bytes())
+    }
+
+    /// The elements that one input takes in all of a workspace's matrices.
+    pub fn workspace_elements(&self) -> usize {
+        self.wide_elements() + (2 * self.tokens + 1) * self.config.width + 3 * self.map_elements()
+    }
+
     /// The elements that one input takes in [`Scratch::wide`].
-    pub fn wide_elements(&self) -> usize {
-        let widest = (3 * self.config.width).max(self.config.mlp).next_multiple_of(ALIGNMENT);
-        (self.tokens * widest).max(self.padded_dimension())
+    fn wide_elements(&self) -> usize {
+        let mut widest = (3 * self.config.width).max(self.config.mlp);
+        if let InputWeights::FreePatches { projection, .. } = &self.input {
+            widest = widest.max(projection.inputs);
+        }
+        let in_head = if let HeadWeights::Probe(probe) = &self.head { probe.mlp.up.outputs() } else { 0 };
+        let in_head = in_head.max(self.dimension).next_multiple_of(ALIGNMENT);
+        in_head.max(self.tokens * widest.next_multiple_of(ALIGNMENT))
+    }
+
+    fn map_elements(&self) -> usize {
+        if let InputWeights::ResNet(resnet) = &self.input { resnet.map_elements() } else { 0 }
     }
 }
 
@@ -83,17 +108,21 @@ impl<B: Backend> Workspace<B> {
             ids: backend.reserve_indices(rows)?,
             places: backend.reserve_indices(rows)?,
             starts: backend.reserve_indices(inputs + 1)?,
+            across: backend.reserve_indices(inputs)?,
             pooled_rows: backend.reserve_indices(inputs)?,
+            maps: None,
             embeddings: backend.reserve_floats(inputs * weights.padded_dimension())?,
         };
-        if let InputWeights::Patches { class_token, .. } = &weights.input {
-            workspace.index_images(
-                backend,
-                transfers,
-                inputs as u32,
-                weights.tokens as u32,
-                class_token.is_some(),
-            )?;
+        let (images, tokens) = (inputs as u32, weights.tokens as u32);
+        match &weights.input {
+            InputWeights::Patches { class_token, .. } => {
+                workspace.index_images(backend, transfers, images, tokens, class_token.is_some())?;
+            }
+            InputWeights::ResNet(resnet) => {
+                workspace.maps = Some(FeatureMaps::reserve(backend, transfers, resnet, inputs)?);
+                workspace.index_images(backend, transfers, images, tokens, false)?;
+            }
+            InputWeights::FreePatches { .. } | InputWeights::Tokens { .. } => {}
         }
         Ok(workspace)
     }
@@ -127,9 +156,36 @@ impl<B: Backend> Workspace<B> {
         weights: &TowerWeights,
         images: &[&Image],
     ) -> Result<(BatchShape, Loading<B>)> {
-        let shape =
-            BatchShape { inputs: images.len(), rows: images.len() * weights.tokens, longest: weights.tokens };
+        let shape = match weights.input {
+            InputWeights::FreePatches { patch, .. } => self.write_grids(backend, transfers, patch, images)?,
+            _ => BatchShape {
+                inputs: images.len(),
+                rows: images.len() * weights.tokens,
+                longest: weights.tokens,
+            },
+        };
         Ok((shape, backend.load_images(transfers, images, &mut self.pixels)?))
+    }
+
+    /// Packs the patches of images that each have their own grid back to back, with no padding.
+    fn write_grids(
+        &mut self,
+        backend: &B,
+        transfers: &mut B::Transfers,
+        patch: usize,
+        images: &[&Image],
+    ) -> Result<BatchShape> {
+        let mut shape = BatchShape { inputs: images.len(), rows: 0, longest: 0 };
+        let (mut starts, mut across) = (vec![0], Vec::new());
+        for (width, height) in images.iter().map(|image| image.plan().output()) {
+            let patches = (width / patch) * (height / patch);
+            (shape.rows, shape.longest) = (shape.rows + patches, shape.longest.max(patches));
+            starts.push(shape.rows as u32);
+            across.push((width / patch) as u32);
+        }
+        backend.write_indices(transfers, &starts, &mut self.starts)?;
+        backend.write_indices(transfers, &across, &mut self.across)?;
+        Ok(shape)
     }
 
     /// Packs texts back to back, with no padding.

@@ -15,11 +15,13 @@ const PROCESSOR: &str = "processor_config.json";
 const EMBED: [&str; 5] = ["embed", "tests/fixtures/inputs/images/plain.png", "--text", "A cat!", "--model"];
 
 pub fn trials() -> Vec<Trial> {
-    let checks: [(&str, fn()); 5] = [
+    let checks: [(&str, fn()); 7] = [
         ("equals_its_folder_and_then_asks_nothing", equals_its_folder_and_then_asks_nothing),
         ("a_busy_hub_is_an_error", a_busy_hub_is_an_error),
         ("a_revision_names_a_commit", a_revision_names_a_commit),
         ("an_older_cache_loads_without_the_hub", an_older_cache_loads_without_the_hub),
+        ("a_scheme_chooses_open_clips_files", a_scheme_chooses_open_clips_files),
+        ("a_cache_that_open_clip_filled_loads_offline", a_cache_that_open_clip_filled_loads_offline),
         ("a_refusal_comes_before_the_weights", a_refusal_comes_before_the_weights),
     ];
     checks.map(|(name, check)| trial(format!("hub::{name}"), check)).into()
@@ -46,7 +48,9 @@ fn with_two_processors() -> Folder {
 fn equals_its_folder_and_then_asks_nothing() {
     let sharded = Folder::of(&fixture(CLIP));
     sharded.shard();
-    for files in [with_two_processors(), sharded, Folder::of(&fixture(OLD))] {
+    let others = [OLD, "families/open-clip-vit", "families/timm-siglip", "families/sentence-transformers"];
+    let others = others.map(|name| Folder::of(&fixture(name)));
+    for files in [with_two_processors(), sharded].into_iter().chain(others) {
         let hub = MockHub::start(files);
         let right = Ok(from_folder(&hub, 0));
         assert_eq!(embed(&hub, false, &[ID]), right);
@@ -96,6 +100,25 @@ fn an_older_cache_loads_without_the_hub() {
     // Nearly every model has this one, so it is never guessed to be absent.
     fs::remove_file(snapshot.join(TOKENIZER_CONFIG)).unwrap();
     assert!(embed(&hub, true, &[ID]).unwrap_err().contains(TOKENIZER_CONFIG));
+}
+
+fn a_scheme_chooses_open_clips_files() {
+    let [own, other] = [fixture(CLIP), fixture("families/open-clip-resnet")];
+    let both = Folder::of(&own);
+    both.add(&other);
+    let (in_folder, hub) = (format!("local-dir:{}", both.path().display()), MockHub::start(both));
+    let [own, other] = [own, other].map(|folder| embed(&hub, true, &[folder.to_str().unwrap()]).unwrap());
+    assert_eq!(embed(&hub, false, &[ID]), Ok(own));
+    assert_eq!(embed(&hub, false, &[&format!("hf-hub:{ID}")]), Ok(other.clone()));
+    assert_eq!(embed(&hub, true, &[&in_folder]), Ok(other));
+}
+
+/// It has no note that the model lacks a `config.json`.
+fn a_cache_that_open_clip_filled_loads_offline() {
+    let hub = MockHub::start(Folder::of(&fixture("families/open-clip-vit")));
+    embed(&hub, false, &[ID]).unwrap();
+    fs::remove_dir_all(hub.cached(".no_exist")).unwrap();
+    assert_eq!(embed(&hub, true, &[ID]), Ok(from_folder(&hub, 0)));
 }
 
 fn a_refusal_comes_before_the_weights() {

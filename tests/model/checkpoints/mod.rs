@@ -1,6 +1,7 @@
 //! Checkpoints in each form that is published, and broken in each way that they break.
 
 mod downloads;
+mod families;
 mod identity;
 mod mock_hub;
 mod settings;
@@ -95,7 +96,7 @@ const BROKEN: &[(&str, &str, Change, &str)] = &[
     ("no_config", CLIP, |folder| drop(folder.take(CONFIG)), "has no config.json"),
     ("cut_config", CLIP, |folder| folder.cut_in_half(CONFIG), "config.json: not a JSON object"),
     ("architecture", CLIP, |folder| folder.set(CONFIG, "model_type", "bert"), "architecture \"bert\""),
-    ("naflex", SIGLIP, |folder| folder.set(CONFIG, "model_type", "siglip2"), "NaFlex"),
+    ("naflex", SIGLIP, |folder| folder.set(CONFIG, "model_type", "siglip2"), "Siglip2ImageProcessor"),
     (
         "activation",
         CLIP,
@@ -229,7 +230,11 @@ pub fn trials() -> Vec<Trial> {
     }
     add("broken::random_bytes_in_pickle".into(), OLD, |_| {}, Box::new(damage_never_panics));
     add("broken::not_a_folder".into(), CLIP, |_| {}, Box::new(not_a_folder));
-    trials.extend([downloads::trials(), identity::trials(), settings::trials()].into_iter().flatten());
+    trials.extend(
+        [downloads::trials(), families::trials(), identity::trials(), settings::trials()]
+            .into_iter()
+            .flatten(),
+    );
     trials
 }
 

@@ -2,7 +2,7 @@
 
 use super::{pipeline, Pipeline, Pixels, Shape, Taps};
 use crate::arch::hopper::TensorMap;
-use crate::epilogue::warp::Form;
+use crate::epilogue::Form;
 
 /// A kernel, and what it was compiled for.
 #[cfg(not(target_os = "cuda"))]
@@ -40,16 +40,18 @@ variants! {
     /// The kernels for the product of two matrices.
     matmul_kernels: TensorMap =
     LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
-        matmul_128x256: Plain, matmul_128x256_gated: Gated, matmul_128x256_residual: Residual, matmul_128x256_any: Any
+        matmul_128x256: Plain, matmul_128x256_gated: Gated, matmul_128x256_residual: Residual, matmul_128x256_any: Any,
+        matmul_128x256_rectified: Rectified, matmul_128x256_rotated: Rotated
     }
     SQUARE (threads = 288, minctasm = 1) {
-        matmul_128x128: Plain, matmul_128x128_gated: Gated, matmul_128x128_residual: Residual, matmul_128x128_any: Any
+        matmul_128x128: Plain, matmul_128x128_gated: Gated, matmul_128x128_residual: Residual, matmul_128x128_any: Any,
+        matmul_128x128_rectified: Rectified
     }
     SMALL (threads = 160, minctasm = 2) {
-        matmul_64x128: Plain, matmul_64x128_gated: Gated, matmul_64x128_any: Any
+        matmul_64x128: Plain, matmul_64x128_gated: Gated, matmul_64x128_any: Any, matmul_64x128_rotated: Rotated
     }
     TINY (threads = 160, minctasm = 2) {
-        matmul_64x64: Plain, matmul_64x64_residual: Residual, matmul_64x64_any: Any
+        matmul_64x64: Plain, matmul_64x64_residual: Residual, matmul_64x64_any: Any, matmul_64x64_rectified: Rectified
     }
 }
 

@@ -24,8 +24,9 @@ pub use source::{Pixels, Source, Taps};
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
 use crate::arch::{block_index, grid_size, thread_index, uniform_warp, WARP};
 use crate::element::Half;
-use crate::epilogue::warp::{self as warp_epilogue, Form, WarpEpilogue, PIECE_COLUMNS};
+use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, PIECE_COLUMNS};
 use crate::epilogue::Epilogue;
+use crate::epilogue::Form;
 use ring::Ring;
 
 /// The depth that one step adds to the sums: a swizzled row of 128 bytes.

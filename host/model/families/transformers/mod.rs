@@ -7,7 +7,7 @@ mod texts;
 
 pub use self::config::{Config, ImageSizes, TextSizes};
 pub use self::preprocessing::{ImageProcessor, Preprocessing};
-pub use self::tensors::Scope;
+pub use self::tensors::{LAYERS, text_tower};
 pub use self::texts::TextSettings;
 use crate::model::files::checkpoint::Checkpoint;
 use crate::model::files::json::Object;
@@ -25,9 +25,13 @@ pub fn checkpoint(repository: &Repository) -> Result<Checkpoint> {
     }
 }
 
-pub fn sources_v1(config: &Config, preprocessing: Preprocessing, checkpoint: Checkpoint) -> SourcesV1 {
+pub fn sources_v1(
+    config: &Config,
+    preprocessing: Preprocessing,
+    checkpoint: Checkpoint,
+) -> Option<SourcesV1> {
     let (preprocessing, other_preprocessing) = preprocessing.json_v1;
-    SourcesV1 { config: config.root.to_value(), preprocessing, other_preprocessing, checkpoint }
+    Some(SourcesV1 { config: config.root.to_value(), preprocessing, other_preprocessing, checkpoint })
 }
 
 /// A file of settings that few models have. A cache that another program filled may not say whether this

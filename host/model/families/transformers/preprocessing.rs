@@ -5,9 +5,8 @@ use serde_json::Value;
 
 use super::{ImageSizes, rare_file};
 use crate::Result;
-use crate::backend::Patches;
-use crate::model::description::{InputWeights, LinearWeights};
-use crate::model::files::checkpoint::Stored;
+use crate::model::description::Normalisation;
+use crate::model::families::pixels::Pixels;
 use crate::model::files::json::Object;
 use crate::model::files::repository::Repository;
 use crate::resize::{Filter, Resize, Size};
@@ -16,7 +15,6 @@ const OWN_FILE: &str = "preprocessor_config.json";
 /// Newer transformers nest the fields in the whole processor's file, under [`NESTED`].
 const PROCESSOR_FILE: &str = "processor_config.json";
 const NESTED: &str = "image_processor";
-const PILLOW_BICUBIC: u32 = 3;
 const USUAL_SIDE: u32 = 224;
 
 /// One of transformers' image processors, as what it does where its file says nothing.
@@ -25,15 +23,13 @@ pub struct ImageProcessor {
     pub name: &'static str,
     pub size: Size,
     pub crops: bool,
+    pub filter: Filter,
     pub mean: [f64; 3],
     pub deviation: [f64; 3],
 }
 
 pub struct Preprocessing {
-    pub resize: Resize,
-    /// For each channel, the model's input is `scale * byte + shift`.
-    scale: [f64; 3],
-    shift: [f64; 3],
+    pub pixels: Pixels,
     /// The fields that a version 1 store hashed, and those that it may have hashed instead.
     pub(super) json_v1: (Value, Option<Value>),
 }
@@ -55,8 +51,8 @@ impl Preprocessing {
 
         let (mut mean, mut deviation) = ([0.0; 3], [1.0; 3]);
         if fields.switch_or("do_normalize", true)? {
-            mean = channels(&fields, "image_mean", default.mean)?;
-            deviation = channels(&fields, "image_std", default.deviation)?;
+            mean = fields.channels_or("image_mean", default.mean)?;
+            deviation = fields.channels_or("image_std", default.deviation)?;
         }
         if deviation.contains(&0.0) {
             return Err(fields.error("image_std", "cannot be zero"));
@@ -66,26 +62,15 @@ impl Preprocessing {
             false => 1.0,
         };
         Ok(Self {
-            resize: resize(&fields, default, sizes)?,
-            scale: deviation.map(|deviation| rescale / deviation),
-            shift: std::array::from_fn(|channel| -mean[channel] / deviation[channel]),
+            pixels: Pixels {
+                resize: resize(&fields, default, sizes)?,
+                normalisation: Normalisation::new(rescale, mean, deviation),
+            },
             json_v1: match overruled {
                 Some(overruled) => (overruled.to_value(), Some(fields.to_value())),
                 None => (fields.to_value(), None),
             },
         })
-    }
-
-    /// The input layer that takes these images, cut into patches of this side.
-    pub fn patches(
-        &self,
-        patch: usize,
-        projection: LinearWeights,
-        class_token: Option<Stored>,
-    ) -> InputWeights {
-        let (width, height) = self.resize.output();
-        let geometry = Patches { images: 1, height: height as usize, width: width as usize, patch };
-        InputWeights::Patches { geometry, scale: self.scale, shift: self.shift, projection, class_token }
     }
 }
 
@@ -101,25 +86,28 @@ fn require_class(fields: &Object, family: &str) -> Result<()> {
     Err(fields.error(name, format!("{class:?} is not supported, only \"{family}ImageProcessor\"")))
 }
 
-fn channels(fields: &Object, name: &str, default: [f64; 3]) -> Result<[f64; 3]> {
-    match fields.value(name).and_then(Value::as_f64) {
-        Some(value) => Ok([value; 3]),
-        None => fields.get_or(name, default),
-    }
-}
-
 fn resize(fields: &Object, default: &ImageProcessor, sizes: &ImageSizes) -> Result<Resize> {
     if !fields.switch_or("do_resize", true)? {
         return Err(fields.error("do_resize", "a model that does not resize its images is not supported"));
+    }
+    let filter = match fields.get("resample")? {
+        Some(code) => Filter::from_pillow(code)
+            .ok_or_else(|| fields.error("resample", format!("{code} is not one of Pillow's filters")))?,
+        None => default.filter,
+    };
+    if let Size::Patches { side, most } = default.size {
+        let side = fields.get_or("patch_size", side)?;
+        if side as usize != sizes.patch {
+            return Err(fields.error("patch_size", format!("{side} is not config.json's, {}", sizes.patch)));
+        }
+        let most = fields.size_or("max_num_patches", most as usize)? as u32;
+        return Ok(Resize { size: Size::Patches { side, most }, crop: None, filter });
     }
     let crop = match fields.switch_or("do_center_crop", default.crops)? {
         true => Some(width_and_height(fields, "crop_size")?.unwrap_or((USUAL_SIDE, USUAL_SIDE))),
         false => None,
     };
     let size = size(fields, default, crop.is_some())?;
-    let code = fields.get_or("resample", PILLOW_BICUBIC)?;
-    let filter = Filter::from_pillow(code)
-        .ok_or_else(|| fields.error("resample", format!("{code} is not one of Pillow's filters")))?;
     let resize = Resize { size, crop, filter };
 
     let (width, height) = resize.output();

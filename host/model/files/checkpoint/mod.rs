@@ -66,7 +66,12 @@ enum Element {
 impl Checkpoint {
     /// Maps a model's weights, in whichever form it has them.
     pub fn open(repository: &Repository) -> Result<Self> {
-        let path = repository.first_of(&FILE_NAMES)?;
+        Self::open_first_of(repository, &FILE_NAMES)
+    }
+
+    /// Maps the weights that are in one of these files.
+    pub(crate) fn open_first_of(repository: &Repository, names: &[&str]) -> Result<Self> {
+        let path = repository.first_of(names)?;
         let mut files = vec![path.clone()];
         if path.extension().is_some_and(|extension| extension == "json") {
             files = shards(&path)?.iter().map(|name| repository.file(name)).collect::<Result<_>>()?;
@@ -100,6 +105,11 @@ impl Checkpoint {
         self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.layout.shape.as_slice()))
     }
 
+    /// A tensor's shape, if there is such a tensor.
+    pub(crate) fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.tensors.get(name).map(|tensor| tensor.layout.shape.as_slice())
+    }
+
     /// A tensor that must exist, hold floats and have this shape.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Stored> {
         let cause = match self.tensors.get(name) {
@@ -130,6 +140,19 @@ impl Checkpoint {
 }
 
 impl Stored {
+    /// The number of values.
+    pub(crate) fn count(&self) -> usize {
+        self.layout.shape.iter().product()
+    }
+
+    /// A matrix's transpose, in the same place.
+    pub(crate) fn transposed(mut self) -> Self {
+        let Layout { shape, strides, .. } = &mut self.layout;
+        strides.get_or_insert(vec![shape[1], 1]).reverse();
+        shape.reverse();
+        self
+    }
+
     /// The values in row-major order. They are borrowed from the file if it has them in that form.
     pub fn values(&self) -> Cow<'_, [f32]> {
         let values = match self.element() {
@@ -149,7 +172,7 @@ impl Stored {
     pub(crate) fn sample(&self) -> impl Iterator<Item = f32> {
         const RUNS: usize = 8;
         const RUN_LENGTH: usize = 160;
-        let count: usize = self.layout.shape.iter().product();
+        let count = self.count();
         let length = count.min(RUN_LENGTH);
         let starts = (0..RUNS).map(move |run| (count - length) * run / (RUNS - 1));
         starts.flat_map(move |start| start..start + length).map(|index| self.value(index))

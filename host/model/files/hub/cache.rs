@@ -124,8 +124,9 @@ impl Cache {
             // Clears a link whose blob was deleted.
             let _ = fs::remove_file(&path);
             let blob = self.folder.join("blobs").join(etag);
+            let up = "../".repeat(name.split('/').count() + 1);
             // Where there are no links, the file itself goes in the snapshot.
-            symlink(Path::new("../../blobs").join(etag), &path)
+            symlink(format!("{up}blobs/{etag}"), &path)
                 .or_else(|_| if path.exists() { Ok(()) } else { fs::rename(blob, &path) })?;
         }
         Ok(path)

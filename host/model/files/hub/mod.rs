@@ -20,6 +20,9 @@ pub use self::settings::Settings;
 use self::transfer::Remote;
 use crate::{Error, Result};
 
+/// Every model has one of these files.
+pub const CONFIGURATIONS: [&str; 3] = ["config.json", "open_clip_config.json", "modules.json"];
+
 /// Whether `name` has the form `model` or `owner/model`.
 pub fn is_model_id(name: &str) -> bool {
     name.split('/').count() <= 2 && name.split('/').all(is_plain_name)
@@ -121,7 +124,7 @@ impl Hub {
                 Some(remote) => return Ok(Some(remote)),
                 None => format!("{endpoint} does not answer as a hub does"),
             },
-            (404, Some("EntryNotFound") | None) if commit.is_some() || self.serves_commit()? => {
+            (404, Some("EntryNotFound") | None) if commit.is_some() || self.serves_commit(name)? => {
                 return Ok(None);
             }
             (404, Some("RevisionNotFound")) => {
@@ -137,12 +140,16 @@ impl Hub {
 
     /// A mirror gives the same 404 for a file, a commit or a model that it lacks. It means the file if
     /// the mirror has another of that commit's.
-    fn serves_commit(&self) -> Result<bool, Failure> {
+    fn serves_commit(&self, missing: &str) -> Result<bool, Failure> {
         let files = self.commit().map(|commit| self.cache.files(commit)).unwrap_or_default();
-        let Some(name) = files.iter().find(|name| name.ends_with(".json") && is_plain_name(name)) else {
-            return Ok(false);
-        };
-        Ok(self.head(name)?.status().as_u16() < 400)
+        let cached = files.iter().find(|name| name.ends_with(".json") && is_plain_name(name));
+        let others = cached.map_or(CONFIGURATIONS.to_vec(), |name| vec![name]);
+        for name in others.into_iter().filter(|&name| name != missing) {
+            if self.head(name)?.status().as_u16() < 400 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn head(&self, name: &str) -> Result<Response, Failure> {

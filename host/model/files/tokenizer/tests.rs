@@ -11,7 +11,7 @@ const PIECES: [&str; 14] =
     ["a", "photo", " ", "\t", "coffee and ", "!", "'s", "7", "猫", "犬", "é", "e\u{301}", "Σ", "</s>"];
 
 fn models() -> [Definition; 2] {
-    ["tiny-clip", "tiny-siglip"].map(|name| Definition::open(&fixture(name), None).unwrap())
+    ["tiny-clip", "tiny-siglip"].map(|name| Definition::open(&fixture(name), None, None).unwrap())
 }
 
 #[test]

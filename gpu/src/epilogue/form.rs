@@ -1,0 +1,44 @@
+//! Epilogues that have kernels of their own.
+
+use super::Epilogue;
+use crate::activation::Activation;
+
+/// What is known of an [`Epilogue`] when a kernel is compiled.
+///
+/// A warp that feeds wgmma has only some 700 cycles for a piece, and each branch takes 30 of them. So
+/// the epilogues of a transformer have kernels of their own, in which the tests fold away. The last two
+/// forms exist only so, and cost the other kernels nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// The kernel tests for the activation, the residual and the sums of squares as it runs.
+    Any,
+    /// There is only scale and bias.
+    Plain,
+    /// The activation is [`gated`](crate::activation::gated), and nothing follows it.
+    Gated,
+    /// There is a residual, and no activation.
+    Residual,
+    /// There is a residual and then a ReLU, as at the end of a ResNet's block.
+    Rectified,
+    /// Scale and bias are followed by a [`Rotary`](super::rotary::Rotary).
+    Rotated,
+}
+
+impl Form {
+    /// The most that can be said of `epilogue`.
+    pub fn of<T: Copy>(epilogue: &Epilogue<T>) -> Self {
+        match (epilogue.activation, epilogue.residual.is_some(), epilogue.squares.parts) {
+            _ if epilogue.rectify => Self::Rectified,
+            _ if epilogue.rotary.turns.is_some() => Self::Rotated,
+            (Activation::Identity, true, _) => Self::Residual,
+            (Activation::Identity, false, 0) => Self::Plain,
+            (Activation::GeluTanh | Activation::QuickGelu | Activation::Swish, false, 0) => Self::Gated,
+            _ => Self::Any,
+        }
+    }
+
+    /// Whether a kernel of this form can run an epilogue of the form `wanted`.
+    pub fn serves(self, wanted: Self) -> bool {
+        self == wanted || (self == Self::Any && !matches!(wanted, Self::Rectified | Self::Rotated))
+    }
+}
