@@ -55,7 +55,7 @@ struct Args {
     /// Store f32 instead of f16
     #[arg(long)]
     f32: bool,
-    /// basic, ampere or hopper [default: the best that the GPU can run]
+    /// basic, turing, ampere or hopper [default: the best that the GPU can run]
     #[arg(long)]
     kernels: Option<KernelSet>,
     /// Compare every output with a plain f64 loop on the CPU

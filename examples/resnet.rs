@@ -39,7 +39,7 @@ struct Args {
     /// Store f16 instead of f32, which runs on tensor cores
     #[arg(long)]
     f16: bool,
-    /// basic, ampere or hopper [default: the best that the GPU can run]
+    /// basic, turing, ampere or hopper [default: the best that the GPU can run]
     #[arg(long)]
     kernels: Option<KernelSet>,
     /// Print all 1,000 logits as JSON, instead of the five best labels

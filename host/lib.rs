@@ -42,7 +42,8 @@ mod tutorial;
 mod vector;
 
 pub use engine::{
-    Answer, Answers, DEFAULT_MODEL, Device, Embedding, Engine, Feed, Input, Model, Options, Request, Timings,
+    Answer, Answers, DEFAULT_MODEL, Device, Embedding, Engine, Feed, Input, Model, Options, Precision,
+    Request, Timings,
 };
 pub use error::{Error, Result};
 pub use gpu::Activation;

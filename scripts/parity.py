@@ -99,7 +99,7 @@ def program_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("program", type=Path)
     parser.add_argument("--device", help="cpu or cuda[:N]; default: cuda if there is a GPU")
-    parser.add_argument("--kernels", default="basic,ampere,hopper", help="default: %(default)s")
+    parser.add_argument("--kernels", default="basic,turing,ampere,hopper", help="default: %(default)s")
     return parser
 
 

@@ -250,7 +250,7 @@ fn bad_requests_get_one_line_and_no_output() {
         (&["classify", PHOTO, "--labels", "/dev/null"], 1, "/dev/null: the file has no text"),
         (&["classify", PHOTO, "--label", "a", "--template", "a photo"], 2, "it needs a {}"),
         (&["embed", PHOTO, "--batch-size", "0"], 2, "--batch-size"),
-        (&["embed", PHOTO, "--kernels", "volta"], 2, "basic, ampere or hopper"),
+        (&["embed", PHOTO, "--kernels", "volta"], 2, "basic, turing, ampere or hopper"),
         (&["embed"], 2, "required arguments"),
     ];
     for (arguments, status, cause) in requests {

@@ -76,6 +76,7 @@ fn ladder<T: Float>(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Re
         ("naive", MatmulRung::Naive, KernelSet::Basic),
         ("tiled", MatmulRung::Tiled, KernelSet::Basic),
         ("register", MatmulRung::Register, KernelSet::Basic),
+        ("mma.sync, Turing", MatmulRung::MmaTuring, KernelSet::Turing),
         ("mma.sync", MatmulRung::Mma, KernelSet::Ampere),
         ("wgmma", MatmulRung::Wgmma(None), KernelSet::Hopper),
     ];

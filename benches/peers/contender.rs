@@ -9,14 +9,14 @@ use std::time::Instant;
 
 use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, Layout, Pooling, Tensor, f16};
 use ferroclip::unstable::Staged;
-use ferroclip::{Activation, Device, Engine, Options, Result};
+use ferroclip::{Activation, Device, Engine, Options, Precision, Result};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
     Time(u32),
-    Images { model: PathBuf, kernels: String, batch: usize },
+    Images { model: PathBuf, kernels: String, precision: String, batch: usize },
     CpuImages { model: PathBuf, batch: usize },
     Texts { model: PathBuf, batch: usize, lengths: [usize; 2] },
     Matmul { size: [usize; 3], gelu: bool },
@@ -92,18 +92,23 @@ fn with_staged_job(mut staged: Staged, batch: usize, serve: &mut dyn FnMut(Job) 
     serve(&mut || staged.pass().enqueue(true))
 }
 
+fn options(batch: usize, precision: Precision) -> Options {
+    let mut options = Options::default();
+    (options.batch_size, options.precision) = (Some(batch), precision);
+    options
+}
+
 /// Sets a job for the GPU up, and lends it to `serve`.
 fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()>) -> Result<()> {
     let random = |shape: &[usize]| normal::<f16>(gpu, shape, 1.0);
     match request {
         Request::Time(_) | Request::CpuImages { .. } => panic!("that is no job for the GPU"),
-        Request::Images { model, kernels, batch } => with_image_job(
-            Engine::load_on(model, gpu.with_kernels(kernels.parse()?)?, Some(batch))?,
-            batch,
-            serve,
-        ),
+        Request::Images { model, kernels, precision, batch } => {
+            let gpu = gpu.with_kernels(kernels.parse()?)?;
+            with_image_job(Engine::load_on(model, gpu, &options(batch, precision.parse()?))?, batch, serve)
+        }
         Request::Texts { model, batch, lengths: [shortest, longest] } => {
-            let engine = Engine::load_on(model, gpu.clone(), Some(batch))?;
+            let engine = Engine::load_on(model, gpu.clone(), &options(batch, Precision::F16))?;
             let id = |_| fastrand::u32(..engine.vocabulary() as u32);
             let texts: Vec<Vec<u32>> =
                 (0..batch).map(|_| (0..fastrand::usize(shortest..=longest)).map(id).collect()).collect();

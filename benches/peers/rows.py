@@ -34,7 +34,7 @@ def compiled(kind: str, model: Path, batch: int) -> list[Job]:
 def images(name: str, model: Path, batch: int, kernels: str = "hopper", eager: bool = False) -> Row:
     job = {"model": str(model), "batch": batch}
     peers = [{"images": job}] if eager else compiled("images", model, batch)
-    return Row(name, {"images": job | {"kernels": kernels}}, peers)
+    return Row(name, {"images": job | {"kernels": kernels, "precision": "f16"}}, peers)
 
 
 def texts(name: str, model: Path, shortest: int, longest: int) -> Row:

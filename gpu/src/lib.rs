@@ -45,10 +45,12 @@ pub mod matmul;
 pub mod norm;
 pub mod patches;
 pub mod pool;
+pub mod quantise;
 pub mod reduce;
 pub mod resize;
 pub mod scan;
 pub mod softmax;
+pub mod tensor_cores;
 pub mod transpose;
 
 pub use activation::Activation;

@@ -5,11 +5,13 @@
 //! they have run, but they run in order.
 
 mod image;
+mod int8;
 mod shapes;
 
 use std::time::Duration;
 
 pub use self::image::{Image, ImageData};
+pub use self::int8::{INT8_ALIGNMENT, Int8Layer};
 pub use self::shapes::{Grids, MapSize, Patches, Sequences, Window};
 use crate::{Activation, Result};
 
@@ -33,6 +35,14 @@ pub struct Linear<B: Backend> {
     pub weight: B::Matrix,
     /// `[outputs]`
     pub bias: B::Floats,
+}
+
+/// What a layer does last.
+pub enum Finish<'a, B: Backend> {
+    Activate(Activation),
+    /// Gives rotary positions to the first two of queries, keys and values. The matrix has a row for each token
+    /// of a sequence, and a cosine and a sine for each pair of a head's values.
+    Rotate(&'a B::Matrix),
 }
 
 /// A layernorm with its own scale and shift.
@@ -67,6 +77,10 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Pixels: Send + Sync;
     /// What the back end keeps of each stream row's sum of squares.
     type Squares: Send + Sync;
+    /// An [`Int8Layer`].
+    type Int8Linear: Send + Sync;
+    /// A stream's rows, rounded to bytes.
+    type Int8Rows: Send + Sync;
     /// Operations recorded by [`Backend::replay`].
     type Recording: Default + Send;
     /// The buffers through which batches come and go, kept from one to the next.
@@ -82,6 +96,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     }
     /// A copy of these values.
     fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
+    /// A copy of this layer.
+    fn int8_layer(&self, layer: &Int8Layer) -> Result<Self::Int8Linear>;
 
     /// Room for a matrix of up to `capacity` elements.
     fn reserve_matrix(&self, capacity: usize) -> Result<Self::Matrix>;
@@ -93,6 +109,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn reserve_pixels(&self, capacity: usize) -> Result<Self::Pixels>;
     /// Room for a stream of up to `rows` rows.
     fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>>;
+    /// Room for that stream in bytes.
+    fn reserve_int8_rows(&self, rows: usize, width: usize) -> Result<Self::Int8Rows>;
 
     /// The pixels of the largest image that [`Backend::load_images`] should get as it is. The caller does
     /// better to decode and resize a larger one itself.
@@ -211,24 +229,23 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Makes a stream of whatever was written to `stream.values`, by taking out each row's mean.
     fn centre(&self, stream: &mut Stream<Self>) -> Result<()>;
 
-    /// `out = activation(layer(x / sqrt(mean(x²) + epsilon)))` for each row `x` of the stream.
+    /// `out = finish(layer(x / sqrt(mean(x²) + epsilon)))` for each row `x` of the stream.
     fn normed_linear(
         &self,
         stream: &Stream<Self>,
         epsilon: f32,
         layer: &Linear<Self>,
-        activation: Activation,
+        finish: Finish<Self>,
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
-    /// [`Backend::normed_linear`] for queries, keys and values, with rotary positions on the first two.
-    /// `turns` has a row for each token of a sequence, and a cosine and a sine for each pair of a head's values.
-    fn rotated_linear(
+    /// [`Backend::normed_linear`] in bytes. Each row is first rounded, by a scale of its own.
+    fn normed_linear_int8(
         &self,
-        stream: &Stream<Self>,
+        stream_and_rows: (&Stream<Self>, &mut Self::Int8Rows),
         epsilon: f32,
-        layer: &Linear<Self>,
-        turns: &Self::Matrix,
+        layer: &Self::Int8Linear,
+        finish: Finish<Self>,
         out: &mut Self::Matrix,
     ) -> Result<()>;
 

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use ferroclip::Engine;
 use ferroclip::unstable::source::Inputs;
 use ferroclip::unstable::{
-    Store, Tally, Writer, check_model, collect, follow_moves, open_writer, revision_of, share_rule,
+    Store, Tally, Writer, check_model, collect, follow_moves, open_writer, precision_of, revision_of,
+    share_rule,
 };
 use indicatif::{HumanDuration, ProgressBar};
 
@@ -36,7 +37,9 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
 /// Loads the model that made `store`. A `name` can say where it is now, but cannot swap it.
 pub fn load_model_of(store: &Store, name: Option<&Path>, shared: &Shared) -> Outcome<Engine> {
     let name = name.unwrap_or(store.model().name.as_ref());
-    let shared = &Shared { patches: shared.patches.or(store.model().patches), ..shared.clone() };
+    let (patches, precision) =
+        (shared.patches.or(store.model().patches), shared.precision.or(Some(precision_of(store))));
+    let shared = &Shared { patches, precision, ..shared.clone() };
     let engine = match shared.revision.is_none().then(|| revision_of(store, name)).flatten() {
         None => shared.load_named(name)?,
         // If that commit is out of reach, the latest may well be the same model.

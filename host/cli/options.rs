@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ferroclip::cuda::KernelSet;
 use ferroclip::unstable::text;
-use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Options, Result};
+use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Options, Precision, Result};
 
 use crate::output::note;
 
@@ -21,10 +21,13 @@ pub struct Shared {
     /// The most patches that a NaFlex model cuts an image into [default: the model's, or the store's]
     #[arg(long, global = true, value_name = "N")]
     pub patches: Option<u32>,
+    /// f16, or int8, which is a little less exact [default: f16, or the store's]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub precision: Option<Precision>,
     /// auto, cpu, cuda or cuda:N. Only auto falls back to the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: Device,
-    /// basic, ampere or hopper [default: the best that the GPU can run]
+    /// basic, turing, ampere or hopper [default: the best that the GPU can run]
     #[arg(long, global = true, value_name = "SET")]
     pub kernels: Option<KernelSet>,
     /// The most images or texts to run at once [default: what suits the device]
@@ -43,6 +46,7 @@ impl Shared {
         options.batch_size = self.batch_size.map(usize::from);
         options.sync = self.sync;
         options.revision = self.revision.clone();
+        options.precision = self.precision.unwrap_or_default();
         options.patches = self.patches;
         options
     }

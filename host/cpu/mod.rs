@@ -6,6 +6,7 @@
 
 mod attention;
 mod images;
+mod int8;
 mod matmul;
 mod matrix;
 
@@ -16,8 +17,8 @@ use rayon::prelude::*;
 use self::matmul::{Operand, linear, multiply};
 pub use self::matrix::Matrix;
 use crate::backend::{
-    Backend, Grids, Image, ImageData, Later, Linear, Loading, MapSize, NO_ROW, Norm, Patches, Sequences,
-    Stream, Window,
+    Backend, Finish, Grids, Image, ImageData, Int8Layer, Later, Linear, Loading, MapSize, NO_ROW, Norm,
+    Patches, Sequences, Stream, Window,
 };
 use crate::vector::{activate, add, dot, mean, scale};
 use crate::{Activation, Result};
@@ -32,6 +33,8 @@ impl Backend for Cpu {
     type Indices = Vec<u32>;
     type Pixels = Vec<u8>;
     type Squares = Vec<f32>;
+    type Int8Linear = Linear<Self>;
+    type Int8Rows = Stream<Self>;
     type Recording = ();
     type Transfers = ();
     type Mark = Instant;
@@ -46,6 +49,10 @@ impl Backend for Cpu {
 
     fn floats(&self, values: &[f32]) -> Result<Vec<f32>> {
         Ok(values.to_vec())
+    }
+
+    fn int8_layer(&self, layer: &Int8Layer) -> Result<Linear<Self>> {
+        Ok(int8::widen(layer))
     }
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
@@ -66,6 +73,10 @@ impl Backend for Cpu {
 
     fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>> {
         Ok(Stream { values: Matrix::with_capacity(rows * width), squares: vec![0.0; rows] })
+    }
+
+    fn reserve_int8_rows(&self, rows: usize, width: usize) -> Result<Stream<Self>> {
+        self.reserve_stream(rows, width)
     }
 
     /// The caller's threads decode and resize as well as these could, and a resized image waits in less memory.
@@ -215,9 +226,11 @@ impl Backend for Cpu {
         stream: &Stream<Self>,
         epsilon: f32,
         layer: &Linear<Self>,
-        activation: Activation,
+        finish: Finish<Self>,
         out: &mut Matrix,
     ) -> Result<()> {
+        let activation =
+            if let Finish::Activate(activation) = finish { activation } else { Activation::Identity };
         linear(
             &stream.values,
             &layer.weight,
@@ -231,20 +244,22 @@ impl Backend for Cpu {
                 activate(out, activation);
             },
         );
+        if let Finish::Rotate(turns) = finish {
+            attention::rotate(turns, out);
+        }
         Ok(())
     }
 
-    fn rotated_linear(
+    fn normed_linear_int8(
         &self,
-        stream: &Stream<Self>,
+        (stream, rounded): (&Stream<Self>, &mut Stream<Self>),
         epsilon: f32,
         layer: &Linear<Self>,
-        turns: &Matrix,
+        finish: Finish<Self>,
         out: &mut Matrix,
     ) -> Result<()> {
-        self.normed_linear(stream, epsilon, layer, Activation::Identity, out)?;
-        attention::rotate(turns, out);
-        Ok(())
+        int8::round(stream, rounded);
+        self.normed_linear(rounded, epsilon, layer, finish, out)
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {

@@ -5,7 +5,8 @@ use super::launch::Recording;
 use super::transfer::{Downloads, Part, Uploads};
 use super::{Attention, Convolution, Epilogue, Event, Gpu, Layout, Pooling, Tensor, f16, images};
 use crate::backend::{
-    Backend, Grids, Image, Later, Linear, Loading, MapSize, Norm, Patches, Sequences, Stream, Window,
+    Backend, Finish, Grids, Image, Int8Layer, Later, Linear, Loading, MapSize, Norm, Patches, Sequences,
+    Stream, Window,
 };
 use crate::{Activation, Result};
 use gpu::epilogue::Squares;
@@ -24,6 +25,18 @@ pub struct Transfers {
     downloads: Downloads,
 }
 
+/// See [`Backend::Int8Linear`].
+pub struct Int8Linear {
+    weight: Tensor<i8>,
+    scales_and_biases: Matrix,
+}
+
+/// See [`Backend::Int8Rows`].
+pub struct Int8Rows {
+    bytes: Tensor<i8>,
+    squares: Tensor<f32>,
+}
+
 fn rows(matrix: &Matrix) -> usize {
     matrix.shape()[0]
 }
@@ -39,6 +52,14 @@ fn maps(matrix: &Matrix, size: MapSize) -> Result<Matrix> {
 
 fn squares_shape(rows: usize, width: usize) -> [usize; 2] {
     [rows, Squares::parts_for(width as u32) as usize]
+}
+
+/// The epilogue of a layer that reads `stream`.
+fn finishing<'a>(stream: &Stream<Gpu>, finish: Finish<'a, Gpu>) -> Epilogue<'a, f16> {
+    match finish {
+        Finish::Activate(activation) => Epilogue::new().activation(activation),
+        Finish::Rotate(turns) => Epilogue::new().rotated(turns, 2 * width(&stream.values)),
+    }
 }
 
 impl Gpu {
@@ -60,6 +81,8 @@ impl Backend for Gpu {
     type Indices = Tensor<u32>;
     type Pixels = Tensor<u8>;
     type Squares = Tensor<f32>;
+    type Int8Linear = Int8Linear;
+    type Int8Rows = Int8Rows;
     type Recording = Recording;
     type Transfers = Transfers;
     type Mark = Event;
@@ -76,6 +99,14 @@ impl Backend for Gpu {
 
     fn floats(&self, values: &[f32]) -> Result<Tensor<f32>> {
         self.tensor(&[values.len()], values)
+    }
+
+    fn int8_layer(&self, Int8Layer { inputs, weight, scales_and_biases }: &Int8Layer) -> Result<Int8Linear> {
+        let outputs = scales_and_biases.len();
+        Ok(Int8Linear {
+            weight: self.tensor(&[outputs, *inputs], weight)?,
+            scales_and_biases: self.tensor(&[outputs, 2], scales_and_biases.as_flattened())?,
+        })
     }
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
@@ -96,6 +127,10 @@ impl Backend for Gpu {
 
     fn reserve_stream(&self, rows: usize, width: usize) -> Result<Stream<Self>> {
         Ok(Stream { values: self.zeros(&[rows, width])?, squares: self.zeros(&squares_shape(rows, width))? })
+    }
+
+    fn reserve_int8_rows(&self, rows: usize, width: usize) -> Result<Int8Rows> {
+        Ok(Int8Rows { bytes: self.zeros(&[rows, width])?, squares: self.zeros(&squares_shape(rows, width))? })
     }
 
     fn most_pixels(&self) -> usize {
@@ -244,27 +279,26 @@ impl Backend for Gpu {
         stream: &Stream<Self>,
         epsilon: f32,
         layer: &Linear<Self>,
-        activation: Activation,
+        finish: Finish<Self>,
         out: &mut Matrix,
     ) -> Result<()> {
-        self.apply(
-            &stream.values,
-            layer,
-            Epilogue::new().normed(&stream.squares, epsilon).activation(activation),
-            out,
-        )
+        self.apply(&stream.values, layer, finishing(stream, finish).normed(&stream.squares, epsilon), out)
     }
 
-    fn rotated_linear(
+    fn normed_linear_int8(
         &self,
-        stream: &Stream<Self>,
+        (stream, Int8Rows { bytes, squares }): (&Stream<Self>, &mut Int8Rows),
         epsilon: f32,
-        layer: &Linear<Self>,
-        turns: &Matrix,
+        Int8Linear { weight, scales_and_biases }: &Int8Linear,
+        finish: Finish<Self>,
         out: &mut Matrix,
     ) -> Result<()> {
-        let epilogue = Epilogue::new().normed(&stream.squares, epsilon);
-        self.apply(&stream.values, layer, epilogue.rotated(turns, 2 * width(&stream.values)), out)
+        bytes.reshape(stream.values.shape())?;
+        squares.reshape(stream.squares.shape())?;
+        out.reshape(&[rows(&stream.values), rows(scales_and_biases)])?;
+        self.quantise_rows(&stream.values, epsilon, bytes, squares)?;
+        let epilogue = finishing(stream, finish).normed(squares, 0.0);
+        self.matmul_int8(None, [bytes, weight], scales_and_biases, epilogue, out)
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {

@@ -3,6 +3,7 @@
 use super::driver::{self, Context, Stream};
 use crate::simulator::{self, Traffic};
 use crate::{Error, Result};
+use gpu::tensor_cores::Generation;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use std::time::{Duration, Instant};
 pub enum KernelSet {
     /// Shared-memory tiles and f32 arithmetic. Compute capability 7.5 or later.
     Basic,
-    /// `cp.async`, `ldmatrix` and `mma.sync`. Compute capability 8.0 or later.
+    /// Tensor cores, by `ldmatrix` and `mma.sync`. Compute capability 7.5 or later.
+    Turing,
+    /// The same, fed by `cp.async`. Compute capability 8.0 or later.
     Ampere,
     /// TMA, `mbarrier` and `wgmma`. Compute capability 9.0 only.
     Hopper,
@@ -22,11 +25,20 @@ pub enum KernelSet {
 
 impl KernelSet {
     /// Every set, slowest first.
-    pub const ALL: &[Self] = &[Self::Basic, Self::Ampere, Self::Hopper];
+    pub const ALL: &[Self] = &[Self::Basic, Self::Turing, Self::Ampere, Self::Hopper];
+
+    /// The generation of its `mma.sync` kernels, if it has any.
+    pub(super) fn generation(self) -> Option<Generation> {
+        match self {
+            Self::Basic => None,
+            Self::Turing => Some(Generation::Turing),
+            Self::Ampere | Self::Hopper => Some(Generation::Ampere),
+        }
+    }
 
     fn runs_on(self, info: &GpuInfo) -> bool {
         match self {
-            Self::Basic => true,
+            Self::Basic | Self::Turing => true,
             Self::Ampere => info.compute_capability >= (8, 0),
             Self::Hopper => info.compute_capability == (9, 0),
         }
@@ -37,6 +49,7 @@ impl fmt::Display for KernelSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(match self {
             Self::Basic => "basic",
+            Self::Turing => "turing",
             Self::Ampere => "ampere",
             Self::Hopper => "hopper",
         })
@@ -47,8 +60,9 @@ impl FromStr for KernelSet {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let unknown =
-            || Error::Invalid(format!("there is no kernel set {name:?}: try basic, ampere or hopper"));
+        let unknown = || {
+            Error::Invalid(format!("there is no kernel set {name:?}: try basic, turing, ampere or hopper"))
+        };
         Self::ALL.iter().copied().find(|set| set.to_string() == name).ok_or_else(unknown)
     }
 }

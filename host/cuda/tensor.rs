@@ -19,7 +19,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A type that a [`Tensor`] can hold: `f32`, [`f16`](struct@f16), `u32`, or `u8` for pixels.
+/// A type that a [`Tensor`] can hold: `f32`, [`f16`](struct@f16), `u32`, `i8`, or `u8` for pixels.
 pub trait Value: bytemuck::Pod + Send + Sync + sealed::Sealed {
     /// The same bits, as the kernels know them.
     #[doc(hidden)]
@@ -42,7 +42,7 @@ macro_rules! values {
         }
     )*};
 }
-values!(f32 => f32, f16 => Half, u32 => u32, u8 => Pixel);
+values!(f32 => f32, f16 => Half, u32 => u32, i8 => i8, u8 => Pixel);
 
 impl Float for f32 {
     fn from_f32(value: f32) -> Self {

@@ -8,6 +8,7 @@ use crate::backend::Backend;
 use crate::cpu::Cpu;
 use crate::cuda::{Gpu, KernelSet};
 use crate::model::description::TowerWeights;
+use crate::model::network::Precision;
 use crate::{Error, Result};
 
 /// A device, written `auto`, `cpu`, `cuda` or `cuda:N`.
@@ -66,6 +67,8 @@ pub struct Options {
     pub revision: Option<String>,
     /// The most patches that an image is cut into, up to 4,096, for a NaFlex model; by default the model's own.
     pub patches: Option<u32>,
+    /// The numbers that the largest products are made in.
+    pub precision: Precision,
 }
 
 /// An open device.
@@ -121,10 +124,21 @@ impl Processor {
         })
     }
 
-    pub(super) fn tower(&self, weights: TowerWeights) -> Box<dyn Tower> {
-        match self {
-            Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights)),
-            Self::Gpu { gpu, .. } => Box::new(BackendTower::new(gpu.clone(), weights)),
+    pub(super) fn tower(&self, weights: &TowerWeights, precision: Precision) -> Result<Box<dyn Tower>> {
+        let (precision, weights) = (precision.of(weights)?, weights.clone());
+        Ok(match self {
+            Self::Cpu { .. } => Box::new(BackendTower::new(Cpu, weights, precision)),
+            Self::Gpu { gpu, .. } => Box::new(BackendTower::new(gpu.clone(), weights, precision)),
+        })
+    }
+
+    /// Fails if it cannot run this precision.
+    pub(super) fn check(&self, precision: Precision) -> Result<()> {
+        match self.gpu().map(Gpu::kernels) {
+            Some(KernelSet::Basic) if precision == Precision::Int8 => {
+                Err(Error::Invalid("int8 needs tensor cores, which the basic kernels do not use".into()))
+            }
+            _ => Ok(()),
         }
     }
 

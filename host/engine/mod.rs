@@ -44,6 +44,7 @@ pub use self::tower::{Pass, Timings};
 pub use self::unstable::Staged;
 use self::worker::Workers;
 use crate::model::definition::Definition;
+pub use crate::model::network::Precision;
 use crate::{Error, Result, memory};
 
 /// The model that the program uses unless it is given another.
@@ -69,6 +70,7 @@ pub struct Engine(Arc<Running>);
 struct Running {
     definition: Arc<Definition>,
     processor: Processor,
+    precision: Precision,
     queue: Arc<Queue>,
     runner: Arc<Mutex<Runner>>,
     batch_sizes: Arc<BatchSizes>,
@@ -86,7 +88,7 @@ impl Engine {
         Self::load_with(model, &Options::default())
     }
 
-    /// As [`Engine::load`], with a choice of device, kernels, batch size, revision and patches.
+    /// As [`Engine::load`], with a choice of device, kernels, precision and more.
     pub fn load_with(model: impl AsRef<Path>, options: &Options) -> Result<Self> {
         memory::prepare_allocator();
         // The device comes first, so that a missing GPU is reported before a long download.
@@ -95,18 +97,26 @@ impl Engine {
 
     fn open(model: &Path, processor: Processor, options: &Options) -> Result<Self> {
         let batch_sizes = processor.batch_sizes(options.batch_size)?;
+        processor.check(options.precision)?;
         let definition = Definition::open(model, options.revision.as_deref(), options.patches)?;
-        let towers = [&definition.image, &definition.text].map(|weights| processor.tower(weights.clone()));
-        Self::start(definition, processor, Runner::new(towers, batch_sizes))
+        let [image, text] =
+            [&definition.image, &definition.text].map(|weights| processor.tower(weights, options.precision));
+        Self::start(definition, processor, options.precision, Runner::new([image?, text?], batch_sizes))
     }
 
-    fn start(definition: Definition, processor: Processor, runner: Runner) -> Result<Self> {
+    fn start(
+        definition: Definition,
+        processor: Processor,
+        precision: Precision,
+        runner: Runner,
+    ) -> Result<Self> {
         let (memory, cores) = (memory::limit(), rayon::current_num_threads());
         let (definition, queue) = (Arc::new(definition), Arc::new(Queue::new(memory)));
         let workers = Arc::new(Workers::new(definition.clone(), runner.most_pixels(), memory));
         let mut running = Running {
             definition,
             processor,
+            precision,
             queue,
             batch_sizes: runner.batch_sizes.clone(),
             runner: Arc::new(Mutex::new(runner)),
@@ -207,6 +217,11 @@ impl Engine {
     /// The device in use: never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.0.processor.device()
+    }
+
+    /// The precision that it was loaded with.
+    pub fn precision(&self) -> Precision {
+        self.0.precision
     }
 
     /// The device in words: the GPU's name and kernel set, or the CPU's threads.

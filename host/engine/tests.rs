@@ -111,7 +111,10 @@ fn engine_on(bench: Bench, batch_size: usize) -> (Engine, Arc<Bench>) {
     let tower = || Box::new(Pretend { bench: bench.clone(), loaded: false, held: 0 }) as Box<dyn Tower>;
     let definition = Definition::open(&fixture("tiny-siglip"), None, None).unwrap();
     let runner = Runner::new([tower(), tower()], [batch_size; 2]);
-    (Engine::start(definition, Processor::Cpu { fallback_reason: None }, runner).unwrap(), bench)
+    (
+        Engine::start(definition, Processor::Cpu { fallback_reason: None }, Precision::F16, runner).unwrap(),
+        bench,
+    )
 }
 
 fn engine(batch_size: usize) -> (Engine, Arc<Bench>) {

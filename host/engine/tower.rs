@@ -9,7 +9,7 @@ use super::Embedding;
 use super::runner::Modality;
 use crate::backend::{Backend, Image, Later, Loading};
 use crate::model::description::TowerWeights;
-use crate::model::network::{BatchShape, Network, Workspace};
+use crate::model::network::{BatchShape, Network, Precision, Workspace};
 use crate::{Error, Result};
 
 /// The most batch shapes whose launches are kept for replay. None is ever thrown away for another.
@@ -118,6 +118,7 @@ pub struct BackendTower<B: Backend> {
     buffers: Option<BatchBuffers<B>>,
     network: Option<Network<B>>,
     weights: TowerWeights,
+    precision: Precision,
     backend: B,
 }
 
@@ -135,8 +136,8 @@ fn nothing_staged() -> Error {
 }
 
 impl<B: Backend> BackendTower<B> {
-    pub fn new(backend: B, weights: TowerWeights) -> Self {
-        Self { buffers: None, network: None, weights, backend }
+    pub fn new(backend: B, weights: TowerWeights, precision: Precision) -> Self {
+        Self { buffers: None, network: None, weights, precision, backend }
     }
 
     /// Queues what puts a batch into the workspace.
@@ -170,7 +171,7 @@ impl<B: Backend> Tower for BackendTower<B> {
 
     fn load(&mut self) -> Result<()> {
         if self.network.is_none() {
-            self.network = Some(Network::load(&self.backend, &self.weights)?);
+            self.network = Some(Network::load(&self.backend, &self.weights, self.precision)?);
         }
         Ok(())
     }
@@ -185,7 +186,8 @@ impl<B: Backend> Tower for BackendTower<B> {
             return Ok(());
         }
         let mut transfers = self.buffers.take().map(|buffers| buffers.transfers).unwrap_or_default();
-        let workspace = Workspace::reserve(&self.backend, &mut transfers, &self.weights, inputs)?;
+        let workspace =
+            Workspace::reserve(&self.backend, &mut transfers, &self.weights, self.precision, inputs)?;
         self.buffers = Some(BatchBuffers {
             recordings: HashMap::new(),
             workspace,

@@ -34,12 +34,8 @@ impl Staged<'_> {
 #[doc(hidden)]
 impl Engine {
     /// Opens a model on a GPU that is already open, or on the simulator.
-    pub fn load_on(model: impl AsRef<Path>, gpu: Gpu, batch_size: Option<usize>) -> Result<Self> {
-        Self::open(
-            model.as_ref(),
-            Processor::Gpu { gpu, ordinal: 0 },
-            &Options { batch_size, ..Options::default() },
-        )
+    pub fn load_on(model: impl AsRef<Path>, gpu: Gpu, options: &Options) -> Result<Self> {
+        Self::open(model.as_ref(), Processor::Gpu { gpu, ordinal: 0 }, options)
     }
 
     /// The GPU in use, if it is one.

@@ -16,7 +16,7 @@ pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
 pub(crate) use gallery::{GALLERY_STYLE, THUMBNAIL_SIDE};
 pub use index::{Forget, Review, forget_stale};
-pub use model::{check_model, open_writer, revision_of, share_rule};
+pub use model::{check_model, open_writer, precision_of, revision_of, share_rule};
 pub use moves::follow_moves;
 pub use original::Original;
 pub(crate) use search::direction;

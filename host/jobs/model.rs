@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::input::source::{Shard, ShareRule};
 use crate::model::cached_revision_v1;
 use crate::store::{ModelRecord, Store, Writer};
-use crate::{Engine, Result};
+use crate::{Engine, Precision, Result};
 
 /// Refuses any model but the one that made `store`.
 pub fn check_model(store: &Store, engine: &Engine) -> Result<()> {
@@ -16,6 +16,11 @@ pub fn check_model(store: &Store, engine: &Engine) -> Result<()> {
 pub fn revision_of(store: &Store, name: &Path) -> Option<String> {
     let own = Some(store.model()).filter(|own| name == Path::new(&own.name))?;
     own.revision.clone().or_else(|| cached_revision_v1(name, &own.fingerprint))
+}
+
+/// The precision that made `store`. For one that this release lacks it is the default, which the store refuses.
+pub fn precision_of(store: &Store) -> Precision {
+    store.model().precision.as_deref().and_then(|name| name.parse().ok()).unwrap_or_default()
 }
 
 /// Each shard knows only its own rows, so a store must keep the rule for shares that it began with.
@@ -40,7 +45,7 @@ fn record(engine: &Engine, store: Option<&Store>) -> ModelRecord {
         name: identity.name,
         revision: identity.revision,
         dimensions: engine.dimension(),
-        precision: None,
+        precision: (engine.precision() != Precision::F16).then(|| engine.precision().to_string()),
         patches: identity.patches,
     }
 }

@@ -27,7 +27,8 @@ class Model:
 
     `name` is a Hugging Face id or a folder, and `revision` a branch, tag or commit of an id. `device` is
     "auto", "cpu", "cuda" or "cuda:N"; only "auto" falls back to the CPU. `batch_size` is the most inputs
-    to run at once. `patches` is the most that a NaFlex model cuts an image into.
+    to run at once. `patches` is the most that a NaFlex model cuts an image into. `precision` is "f16", or
+    "int8", which is a little less exact.
     """
 
     def __init__(
@@ -38,13 +39,14 @@ class Model:
         batch_size: int | None = None,
         revision: str | None = None,
         patches: int | None = None,
+        precision: str = "f16",
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}")
         if patches is not None and patches < 1:
             raise ValueError(f"patches must be at least 1, not {patches}")
         self._name = os.fspath(name)
-        self._engine = Engine(name, device, batch_size, revision, patches)
+        self._engine = Engine(name, device, batch_size, revision, patches, precision)
 
     @property
     def dimension(self) -> int:

@@ -113,12 +113,12 @@ class Store:
 
     def _load_model(self) -> Model:
         name, revision = self._snapshot.model_name, self._snapshot.model_revision
-        patches = self._snapshot.model_patches
+        patches, precision = self._snapshot.model_patches, self._snapshot.model_precision
         if revision:
             # If that commit is out of reach, the latest may well be the same model.
             with contextlib.suppress(Error):
-                return Model(name, revision=revision, patches=patches)
-        return Model(name, patches=patches)
+                return Model(name, revision=revision, patches=patches, precision=precision)
+        return Model(name, patches=patches, precision=precision)
 
     def _checked(self, model: Model) -> Model:
         self._snapshot.check_model(model._engine)

@@ -47,12 +47,14 @@ impl Engine {
         batch_size: Option<usize>,
         revision: Option<String>,
         patches: Option<u32>,
+        precision: &str,
     ) -> PyResult<Self> {
         let mut options = Options::default();
         options.device = device.parse().map_err(exception)?;
         options.batch_size = batch_size;
         options.revision = revision;
         options.patches = patches;
+        options.precision = precision.parse().map_err(exception)?;
 
         fork::check()?;
         // A download can take minutes and cannot be polled, so it gets a thread that Ctrl-C leaves behind.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ferroclip::unstable::{self, Detail, Row, Store, check_model, revision_of};
+use ferroclip::unstable::{self, Detail, Row, Store, check_model, precision_of, revision_of};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -43,6 +43,11 @@ impl Snapshot {
     #[getter]
     fn model_patches(&self) -> Option<u32> {
         self.store.model().patches
+    }
+
+    #[getter]
+    fn model_precision(&self) -> String {
+        precision_of(&self.store).to_string()
     }
 
     #[getter]

@@ -15,6 +15,7 @@ mod elementwise;
 mod examples;
 mod fused;
 mod images;
+mod int8;
 mod jpeg;
 mod last_steps;
 mod matmul;
@@ -39,6 +40,7 @@ const FAMILIES: &[fn() -> Vec<Case>] = &[
     last_steps::cases,
     elementwise::cases,
     images::cases,
+    int8::cases,
     jpeg::cases,
     queue::cases,
     rows::cases,

@@ -28,6 +28,7 @@ pub fn cases() -> Vec<Case> {
 pub fn rungs<T: Float>(rig: &Rig, [_, n, k]: [usize; 3]) -> Vec<MatmulRung> {
     let mut rungs = vec![MatmulRung::Naive, MatmulRung::Tiled, MatmulRung::Register];
     let half = size_of::<T>() == 2;
+    rungs.extend((half && rig.gpu.kernels() >= KernelSet::Turing).then_some(MatmulRung::MmaTuring));
     rungs.extend((half && rig.gpu.kernels() >= KernelSet::Ampere).then_some(MatmulRung::Mma));
     if half && rig.gpu.kernels() == KernelSet::Hopper && [n, k].iter().all(|&size| size > 0 && size % 8 == 0)
     {

@@ -63,6 +63,11 @@ impl Answers {
     }
 
     pub fn check(&self, model: &mut Model) {
+        self.check_within(RIGHT, model);
+    }
+
+    /// Returns the images' embeddings, then the texts'.
+    pub fn check_within(&self, least_cosine: f64, model: &mut Model) -> Vec<Embedding> {
         self.check_ids(model);
         let mut embeddings = model.embed_images(&self.paths()).unwrap();
         embeddings.extend(model.embed_texts(&self.strings()).unwrap());
@@ -71,8 +76,9 @@ impl Answers {
         for (embedding, (name, expected)) in embeddings.iter().zip(self.images.iter().chain(texts)) {
             assert!((dot(embedding, embedding) - 1.0).abs() < 1e-5, "{name:?} is not of unit length");
             let cosine = cosine(embedding, expected);
-            assert!(cosine >= RIGHT, "{name:?} is at cosine {cosine}");
+            assert!(cosine >= least_cosine, "{name:?} is at cosine {cosine}");
         }
+        embeddings
     }
 }
 

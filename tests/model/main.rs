@@ -5,6 +5,7 @@ mod checkpoints;
 mod embedding;
 mod engine;
 mod folder;
+mod int8;
 #[path = "../support/gpu.rs"]
 mod real_gpu;
 
@@ -49,11 +50,15 @@ impl Place {
     fn load(self, model: impl AsRef<Path>, batch_size: Option<usize>) -> Result<Model> {
         let mut options = Options::default();
         options.batch_size = batch_size;
+        self.load_with(model, options)
+    }
+
+    fn load_with(self, model: impl AsRef<Path>, mut options: Options) -> Result<Model> {
         (options.device, options.kernels) = match self {
             Self::Cpu => (Device::Cpu, None),
             Self::Gpu(set) => (Device::Cuda(0), Some(set)),
             Self::Simulator(set) => {
-                return Engine::load_on(model, Gpu::simulator().with_kernels(set)?, batch_size)
+                return Engine::load_on(model, Gpu::simulator().with_kernels(set)?, &options)
                     .map(Model::from);
             }
         };
@@ -103,6 +108,13 @@ fn main() {
                 ));
             }
         }
+        for model in int8::MODELS {
+            trials.push(place.trial(
+                format!("{place_name}::int8::{model}"),
+                fixture(model),
+                int8::is_near_or_refused,
+            ));
+        }
         for (name, check) in engine::CHECKS {
             trials.push(place.trial(format!("{place_name}::engine::{name}"), fixture("awkward-clip"), check));
         }
@@ -113,6 +125,7 @@ fn main() {
         trials.push(place.trial(format!("{place_name}::trained"), DEFAULT_MODEL.into(), |place, model| {
             Answers::trained().check(&mut place.load(model, None).unwrap());
         }));
+        trials.push(place.trial(format!("{place_name}::int8::trained"), DEFAULT_MODEL.into(), int8::trained));
     }
     trials.push(Place::Cpu.trial("trained::spiece".into(), DEFAULT_MODEL.into(), checkpoints::spiece_model));
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

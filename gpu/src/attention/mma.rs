@@ -1,7 +1,8 @@
 //! Attention on tensor cores, with `mma.sync`, for head sizes that are multiples of 8.
 //!
 //! Each warp keeps 16 queries in registers. The block streams keys and values through two buffers in
-//! shared memory, 64 tokens at a time, and fills one while it reads the other.
+//! shared memory, 64 tokens at a time, and fills one while it reads the other. On Turing, which cannot
+//! copy meanwhile, it has one buffer, and leaves the multiprocessor to another block while it fills that.
 //!
 //! The idea that this rung adds is that scores stay in fragments from the first multiplication,
 //! through the softmax, into the second.
@@ -9,16 +10,25 @@
 use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
 use super::{Attention, Head};
 use crate::arch::{self, block_size, lane, thread_index, uniform_warp};
-use crate::element::Half;
+use crate::element::{Half, Packet};
 use crate::registers::Registers;
+use crate::tensor_cores::{Format, Generation};
 use crate::view::{Global, Shared};
 
 /// The queries that a warp takes.
 pub const WARP_QUERIES: u32 = 16;
 
+#[inline(always)]
+const fn buffers(generation: Generation) -> u32 {
+    match generation {
+        Generation::Turing => 1,
+        Generation::Ampere => 2,
+    }
+}
+
 /// The dynamic shared memory that the kernel for heads of up to `head_size` needs.
-pub const fn shared_bytes(head_size: u32) -> u32 {
-    2 * 2 * FULL_STEP * (head_size + 8) * 2
+pub const fn shared_bytes(generation: Generation, head_size: u32) -> u32 {
+    buffers(generation) * 2 * FULL_STEP * (head_size + 8) * 2
 }
 
 /// Tokens in shared memory, `8 * CHUNKS` values each.
@@ -41,25 +51,50 @@ impl<const CHUNKS: usize> Tokens<CHUNKS> {
     fn skip(self, tokens: u32) -> Self {
         Self(self.at(tokens, 0))
     }
+}
 
-    /// Starts copying `count` tokens from token `first`. What the sequence or the head lacks is zero.
+/// Brings a head's tokens into shared memory. On Ampere it only starts to.
+#[derive(Clone, Copy)]
+struct Loader<'a> {
+    generation: Generation,
+    head: &'a Head<Half>,
+    head_size: u32,
+}
+
+impl Loader<'_> {
+    /// Copies `count` tokens from token `first`. What the sequence or the head lacks is zero.
     #[inline(always)]
-    fn fill(self, from: Global<Half>, head: &Head<Half>, head_size: u32, first: u32, count: u32) {
+    fn fill<const CHUNKS: usize>(self, to: Tokens<CHUNKS>, from: Global<Half>, first: u32, count: u32) {
         let mut packet = thread_index();
         while packet < count * CHUNKS as u32 {
             let (token, chunk) = (packet / CHUNKS as u32, packet % CHUNKS as u32);
-            let valid = (first + token < head.tokens) & (8 * chunk < head_size);
-            arch::copy_async(self.at(token, chunk), from.at((first + token) * head.pitch + 8 * chunk), valid);
+            let valid = (first + token < self.head.tokens) & (8 * chunk < self.head_size);
+            let (to, from) = (to.at(token, chunk), from.at((first + token) * self.head.pitch + 8 * chunk));
+            match self.generation {
+                Generation::Ampere => arch::copy_async(to, from, valid),
+                Generation::Turing => to.store(0, if valid { from.load(0) } else { Packet::ZERO }),
+            }
             packet += block_size();
         }
     }
-}
 
-/// Starts copying a step's keys from token `first`, and behind them its values.
-#[inline(always)]
-fn fill_buffer<const CHUNKS: usize>(buffer: Tokens<CHUNKS>, head: &Head<Half>, head_size: u32, first: u32) {
-    buffer.fill(head.keys, head, head_size, first, FULL_STEP);
-    buffer.skip(FULL_STEP).fill(head.values, head, head_size, first, FULL_STEP);
+    /// Copies a step's keys from token `first`, and behind them its values.
+    #[inline(always)]
+    fn fill_buffer<const CHUNKS: usize>(self, buffer: Tokens<CHUNKS>, first: u32) {
+        self.fill(buffer, self.head.keys, first, FULL_STEP);
+        self.fill(buffer.skip(FULL_STEP), self.head.values, first, FULL_STEP);
+    }
+
+    /// Waits until all that the block has copied is there, and every warp is done with what it read.
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
+    fn wait(self) {
+        if self.generation == Generation::Ampere {
+            arch::commit_copies();
+            arch::wait_copies::<0>();
+        }
+        arch::sync_block();
+    }
 }
 
 /// A warp's 16 queries and all that it has summed for them.
@@ -75,6 +110,7 @@ impl<const CHUNKS: usize> Warp<CHUNKS> {
     fn step<const N: usize>(
         &mut self,
         p: &Attention<Half>,
+        generation: Generation,
         tokens: u32,
         first_key: u32,
         keys: Tokens<CHUNKS>,
@@ -85,8 +121,8 @@ impl<const CHUNKS: usize> Warp<CHUNKS> {
         unroll!(for depth in 0..CHUNKS as u32 / 2 {
             unroll!(for i in 0..N as u32 / 2 {
                 let [a, b, c, d] = arch::load_matrices(keys.at(16 * i, 2 * depth));
-                arch::mma(&mut scores[2 * i], self.queries[depth], [a, b]);
-                arch::mma(&mut scores[2 * i + 1], self.queries[depth], [c, d]);
+                Half::mma(generation, &mut scores[2 * i], self.queries[depth], [a, b]);
+                Half::mma(generation, &mut scores[2 * i + 1], self.queries[depth], [c, d]);
             });
         });
         self.running.absorb(p, tokens, first_key, &mut scores);
@@ -95,32 +131,35 @@ impl<const CHUNKS: usize> Warp<CHUNKS> {
             let weights = operand(&scores, i);
             unroll!(for j in 0..CHUNKS as u32 / 2 {
                 let [a, b, c, d] = arch::load_matrices_transposed(values.at(16 * i, 2 * j));
-                arch::mma(&mut self.running.weighted[2 * j], weights, [a, b]);
-                arch::mma(&mut self.running.weighted[2 * j + 1], weights, [c, d]);
+                Half::mma(generation, &mut self.running.weighted[2 * j], weights, [a, b]);
+                Half::mma(generation, &mut self.running.weighted[2 * j + 1], weights, [c, d]);
             });
         });
     }
 }
 
 #[inline(always)]
-fn attention<const CHUNKS: usize>(p: &Attention<Half>) {
+fn attention<const CHUNKS: usize>(p: &Attention<Half>, generation: Generation) {
     let head = p.head();
     if head.first_query >= head.tokens {
         return;
     }
-    let buffer = |step: u32| Tokens::<CHUNKS>(Shared::dynamic()).skip(step % 2 * 2 * FULL_STEP);
+    let (loader, copies_ahead) =
+        (Loader { generation, head: &head, head_size: p.head_size }, buffers(generation) == 2);
+    let buffer =
+        |step: u32| Tokens::<CHUNKS>(Shared::dynamic()).skip(step % buffers(generation) * 2 * FULL_STEP);
     let warp = uniform_warp();
     let first_query = head.first_query + warp * WARP_QUERIES;
     let block_keys = p.visible(head.first_query + p.queries - 1, head.tokens);
     let warp_keys =
         if first_query < head.tokens { p.visible(first_query + WARP_QUERIES - 1, head.tokens) } else { 0 };
 
-    // The queries borrow the second buffer on their way to registers.
-    buffer(1).fill(head.queries, &head, p.head_size, head.first_query, p.queries);
-    fill_buffer(buffer(0), &head, p.head_size, 0);
-    arch::commit_copies();
-    arch::wait_copies::<0>();
-    arch::sync_block();
+    // The queries borrow the last buffer on their way to registers.
+    loader.fill(buffer(1), head.queries, head.first_query, p.queries);
+    if copies_ahead {
+        loader.fill_buffer(buffer(0), 0);
+    }
+    loader.wait();
     let own = buffer(1).skip(warp * WARP_QUERIES);
     let mut state = Warp { queries: Registers::splat([0; 4]), running: Running::new(first_query) };
     unroll!(for depth in 0..CHUNKS as u32 / 2 {
@@ -130,47 +169,55 @@ fn attention<const CHUNKS: usize>(p: &Attention<Half>) {
 
     for step in 0..(block_keys + FULL_STEP - 1) / FULL_STEP {
         let (first, next) = (step * FULL_STEP, (step + 1) * FULL_STEP);
-        if next < block_keys {
-            fill_buffer(buffer(step + 1), &head, p.head_size, next);
+        if !copies_ahead {
+            loader.fill_buffer(buffer(step), first);
+            loader.wait();
+        } else if next < block_keys {
+            loader.fill_buffer(buffer(step + 1), next);
         }
-        arch::commit_copies();
         if takes_full_step(warp_keys.saturating_sub(first)) {
-            state.step::<8>(p, head.tokens, first, buffer(step));
+            state.step::<8>(p, generation, head.tokens, first, buffer(step));
         } else {
             let mut key = first;
             while key < warp_keys {
-                state.step::<2>(p, head.tokens, key, buffer(step).skip(key - first));
+                state.step::<2>(p, generation, head.tokens, key, buffer(step).skip(key - first));
                 key += SHORT_STEP;
             }
         }
-        arch::wait_copies::<0>();
-        arch::sync_block();
+        loader.wait();
     }
     state.running.write(&head, p.head_size, own.0, Tokens::<CHUNKS>::offset);
 }
 
-kernel! {
-    /// Attention for heads of up to 32 values.
-    #[launch("ampere", threads = 256, minctasm = 2)]
-    pub fn attention_mma_32(p: &Attention<Half>) {
-        attention::<4>(p);
-    }
+/// Declares two kernels for each size of a head, and a function that gives the host the smallest that will do.
+macro_rules! for_head_sizes {
+    ($($size:literal: $turing:ident | $ampere:ident, minctasm = $blocks:tt;)*) => {
+        kernel! {$(
+            /// For Turing.
+            #[launch("basic", threads = 256, minctasm = $blocks)]
+            pub fn $turing(p: &Attention<Half>) {
+                attention::<{ $size / 8 }>(p, Generation::Turing);
+            }
 
-    /// Attention for heads of up to 64 values.
-    #[launch("ampere", threads = 256, minctasm = 2)]
-    pub fn attention_mma_64(p: &Attention<Half>) {
-        attention::<8>(p);
-    }
+            /// For Ampere.
+            #[launch("ampere", threads = 256, minctasm = $blocks)]
+            pub fn $ampere(p: &Attention<Half>) {
+                attention::<{ $size / 8 }>(p, Generation::Ampere);
+            }
+        )*}
 
-    /// Attention for heads of up to 80 values.
-    #[launch("ampere", threads = 256, minctasm = 2)]
-    pub fn attention_mma_80(p: &Attention<Half>) {
-        attention::<10>(p);
-    }
+        /// The kernel for heads of `head_size` values, and the largest head that it takes.
+        #[cfg(not(target_os = "cuda"))]
+        pub fn kernel(generation: Generation, head_size: u32) -> Option<(crate::kernel::Kernel<Attention<Half>>, u32)> {
+            let all = [$((if generation == Generation::Turing { $turing() } else { $ampere() }, $size)),*];
+            all.into_iter().find(|&(_, largest)| head_size <= largest)
+        }
+    };
+}
 
-    /// Attention for heads of up to 128 values.
-    #[launch("ampere", threads = 256, minctasm = 1)]
-    pub fn attention_mma_128(p: &Attention<Half>) {
-        attention::<16>(p);
-    }
+for_head_sizes! {
+    32: attention_turing_32 | attention_mma_32, minctasm = 2;
+    64: attention_turing_64 | attention_mma_64, minctasm = 2;
+    80: attention_turing_80 | attention_mma_80, minctasm = 2;
+    128: attention_turing_128 | attention_mma_128, minctasm = 1;
 }

@@ -110,7 +110,7 @@ pub struct Epilogue<T> {
     pub columns: u32,
     /// The layernorm that gives each row its scale.
     pub norm: RowNorm,
-    /// `[columns]`, optional.
+    /// `[columns]`, optional. For bytes it also holds the columns' scales: see [`Format`](crate::tensor_cores::Format).
     pub bias: Global<f32>,
     /// The function that is applied after the bias.
     pub activation: Activation,

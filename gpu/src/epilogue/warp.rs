@@ -11,6 +11,7 @@ use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
 use crate::element::{Element, Half, Packet};
 use crate::reduce::sum_of_lanes;
 use crate::registers::Registers;
+use crate::tensor_cores::Format;
 use crate::view::Shared;
 
 /// The columns of a piece.
@@ -101,9 +102,9 @@ impl<'a> WarpEpilogue<'a> {
 
     /// The top and the bottom piece of eight fragments from `first`, with their scales and biases.
     #[inline(always)]
-    pub fn affine<const N: usize>(
+    pub fn affine<F: Format, const N: usize>(
         self,
-        sums: &Registers<[f32; 4], N>,
+        sums: &Registers<[F::Sum; 4], N>,
         first: u32,
         scales: [f32; 2],
     ) -> [Piece; 2] {
@@ -111,8 +112,10 @@ impl<'a> WarpEpilogue<'a> {
         unroll!(for i in 0..8 {
             let BiasPair(left, right) = self.bias.at(lane() % 4 * 2).load((first + i) * 8);
             let [a, b, c, d] = sums[first + i];
-            top[i / 4].0[i as usize % 4] = pack_halves(a * scales[0] + left, b * scales[0] + right);
-            bottom[i / 4].0[i as usize % 4] = pack_halves(c * scales[1] + left, d * scales[1] + right);
+            top[i / 4].0[i as usize % 4] =
+                pack_halves(F::affine(a, scales[0], left), F::affine(b, scales[0], right));
+            bottom[i / 4].0[i as usize % 4] =
+                pack_halves(F::affine(c, scales[1], left), F::affine(d, scales[1], right));
         });
         [top, bottom]
     }

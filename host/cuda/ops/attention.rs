@@ -118,7 +118,8 @@ impl Gpu {
         }
         let all_heads = (sequences * heads) as u32;
         let half = (&parameter as &dyn Any).downcast_ref::<kernels::Attention<Half>>();
-        let Some(&half) = half.filter(|_| self.kernels() != KernelSet::Basic && head_size.is_multiple_of(8))
+        let Some((&half, generation)) =
+            half.zip(self.kernels().generation()).filter(|_| head_size.is_multiple_of(8))
         else {
             let kernel = tiled::attention_tiled();
             let split = Split { queries: tiled::QUERIES, threads: kernel.threads, shared_bytes: 0 };
@@ -130,13 +131,10 @@ impl Gpu {
         {
             return self.launch_attention(wgmma::attention_wgmma(), split, all_heads, half);
         }
-        let (kernel, largest_head) = match head_size {
-            ..=32 => (mma::attention_mma_32(), 32),
-            33..=64 => (mma::attention_mma_64(), 64),
-            65..=80 => (mma::attention_mma_80(), 80),
-            _ => (mma::attention_mma_128(), 128),
-        };
-        let split = mma_split(half.tokens, kernel.threads / WARP, largest_head);
+        let (kernel, largest_head) =
+            mma::kernel(generation, head_size).expect("there is one for the largest head");
+        let split =
+            mma_split(half.tokens, kernel.threads / WARP, mma::shared_bytes(generation, largest_head));
         self.launch_attention(kernel, split, all_heads, half)
     }
 
@@ -162,14 +160,10 @@ impl Gpu {
 }
 
 /// The fewest blocks that can hold the queries, all of about one size.
-fn mma_split(tokens: u32, most_warps: u32, head_size: u32) -> Split {
+fn mma_split(tokens: u32, most_warps: u32, shared_bytes: u32) -> Split {
     let all_warps = tokens.div_ceil(mma::WARP_QUERIES);
     let warps = all_warps.div_ceil(all_warps.div_ceil(most_warps));
-    Split {
-        queries: warps * mma::WARP_QUERIES,
-        threads: warps * WARP,
-        shared_bytes: mma::shared_bytes(head_size),
-    }
+    Split { queries: warps * mma::WARP_QUERIES, threads: warps * WARP, shared_bytes }
 }
 
 /// Each block loads all of a head's keys and values, so a head is split only to fit into shared memory,
@@ -197,7 +191,7 @@ mod tests {
 
     #[test]
     fn mma_blocks_are_even() {
-        assert_eq!([50, 196, 257].map(|tokens| mma_split(tokens, 8, 64).queries), [64, 112, 96]);
+        assert_eq!([50, 196, 257].map(|tokens| mma_split(tokens, 8, 0).queries), [64, 112, 96]);
     }
 
     #[test]

@@ -138,7 +138,7 @@ impl Gpu {
         epilogue: Epilogue<T>,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let tensor_cores = self.kernels() != KernelSet::Basic;
+        let generation = self.kernels().generation();
         if input.shape().len() > 4 {
             let conv = self.check_conv::<T, T, MAX_RANK>(
                 input,
@@ -147,17 +147,17 @@ impl Gpu {
                 epilogue,
                 out,
             )?;
-            return match conv.typed().filter(|_| tensor_cores) {
-                Some(half) => half.launch(self, mma::conv_nd_mma(), mma::TILE, mma::SHARED_BYTES),
+            return match conv.typed().zip(generation) {
+                Some((half, generation)) => half.launch_mma(self, generation, mma::conv_nd),
                 None => conv.launch(self, register::conv_nd_register(), register::TILE, 0),
             };
         }
         let conv =
             self.check_conv::<T, T, 2>(input, (weights, weights.shape()), convolution, epilogue, out)?;
-        match conv.typed().filter(|_| tensor_cores) {
-            Some(half) => match corners(half).filter(|_| self.kernels() == KernelSet::Hopper) {
+        match conv.typed().zip(generation) {
+            Some((half, generation)) => match corners(half).filter(|_| self.kernels() == KernelSet::Hopper) {
                 Some(corners) => self.launch_wgmma_conv(half, input.shape()[0], &corners),
-                None => half.launch(self, mma::conv_mma(), mma::TILE, mma::SHARED_BYTES),
+                None => half.launch_mma(self, generation, mma::conv),
             },
             None => conv.launch(self, register::conv_register(), register::TILE, 0),
         }
@@ -194,9 +194,9 @@ impl Gpu {
         {
             return conv.launch_wgmma(self, variant, Pixels(conv.a), conv.b.columns.div_ceil(wgmma::STEP));
         }
-        match self.kernels() {
-            KernelSet::Basic => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
-            _ => conv.launch(self, mma::conv_pixels_mma(), mma::TILE, mma::SHARED_BYTES),
+        match self.kernels().generation() {
+            None => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
+            Some(generation) => conv.launch_mma(self, generation, mma::conv_pixels),
         }
     }
 

@@ -7,6 +7,7 @@ use gpu::element::Half;
 use gpu::epilogue::{Form, Squares};
 use gpu::matmul::wgmma::{self, Shape};
 use gpu::matmul::{Matrix, mma, naive, register, tiled};
+use gpu::tensor_cores::Generation;
 
 /// A rung of the matmul ladder. Unstable.
 #[doc(hidden)]
@@ -15,10 +16,28 @@ pub enum MatmulRung {
     Naive,
     Tiled,
     Register,
+    /// f16 only, with no asynchronous copies.
+    MmaTuring,
     /// f16 only.
     Mma,
     /// f16 only, with N and K multiples of 8. With no shape, the quickest one.
     Wgmma(Option<Shape>),
+}
+
+impl MatmulRung {
+    /// The higher of the two mma rungs that a set with tensor cores has.
+    pub(super) fn mma_of(set: KernelSet) -> Self {
+        if set >= KernelSet::Ampere { Self::Mma } else { Self::MmaTuring }
+    }
+
+    /// Its generation, if it is an mma rung that `set` has.
+    pub(super) fn generation(self, set: KernelSet) -> Option<Generation> {
+        match self {
+            Self::MmaTuring if set >= KernelSet::Turing => Some(Generation::Turing),
+            Self::Mma if set >= KernelSet::Ampere => Some(Generation::Ampere),
+            _ => None,
+        }
+    }
 }
 
 impl Gpu {
@@ -36,8 +55,8 @@ impl Gpu {
         let product = self.check_matmul(a, b, epilogue, out)?;
         let rung = match (product.typed::<Matrix<Half>>(), self.kernels()) {
             (Some(half), KernelSet::Hopper) if half.suits_wgmma() => MatmulRung::Wgmma(None),
-            (Some(_), KernelSet::Hopper | KernelSet::Ampere) => MatmulRung::Mma,
-            _ => MatmulRung::Register,
+            (None, _) | (_, KernelSet::Basic) => MatmulRung::Register,
+            (_, set) => MatmulRung::mma_of(set),
         };
         self.launch_matmul::<T>(rung, &product)
     }
@@ -88,7 +107,16 @@ impl Gpu {
         product: &Checked<Matrix<T::Device>, T::Device>,
     ) -> Result<()> {
         let form = Form::of(&product.epilogue);
-        match (rung, product.typed()) {
+        let typed = product.typed();
+        if let (Some(half), Some(generation)) = (typed, rung.generation(self.kernels())) {
+            let kernel = match form {
+                Form::Rectified => mma::rectified,
+                Form::Rotated => mma::rotated,
+                _ => mma::matmul,
+            };
+            return half.launch_mma(self, generation, kernel);
+        }
+        match (rung, typed) {
             (MatmulRung::Register, Some(half)) if form == Form::Rectified => {
                 half.launch(self, register::matmul_register_rectified(), register::TILE, 0)
             }
@@ -100,14 +128,6 @@ impl Gpu {
             }
             (MatmulRung::Naive | MatmulRung::Tiled, _) => self.launch_plain_matmul::<T>(rung, product),
             (MatmulRung::Register, _) => product.launch(self, register::matmul_register(), register::TILE, 0),
-            (MatmulRung::Mma, Some(half)) if self.kernels() >= KernelSet::Ampere => {
-                let kernel = match form {
-                    Form::Rectified => mma::matmul_mma_rectified(),
-                    Form::Rotated => mma::matmul_mma_rotated(),
-                    _ => mma::matmul_mma(),
-                };
-                half.launch(self, kernel, mma::TILE, mma::SHARED_BYTES)
-            }
             (MatmulRung::Wgmma(shape), Some(half))
                 if self.kernels() == KernelSet::Hopper && half.suits_wgmma() =>
             {

@@ -9,6 +9,7 @@ mod epilogue;
 mod gather;
 mod global_pool;
 mod grids;
+mod int8;
 pub(super) mod jpeg;
 mod layout;
 mod matmul;

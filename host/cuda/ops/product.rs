@@ -6,7 +6,8 @@ use gpu::element::Half;
 use gpu::epilogue::{Epilogue, Form};
 use gpu::kernel::Kernel;
 use gpu::matmul::wgmma::{Pipeline, STEP, Schedule, Shape, Variant};
-use gpu::matmul::{Matrix, Product, Tiling};
+use gpu::matmul::{Matrix, Product, Tiling, mma};
+use gpu::tensor_cores::Generation;
 use std::any::Any;
 
 /// A product whose shapes have been checked against each other.
@@ -52,6 +53,16 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
 }
 
 impl<A: Copy + 'static> Checked<A, Half> {
+    /// Launches the kernel of the mma rung that `choose` gives for a generation.
+    pub fn launch_mma(
+        &self,
+        gpu: &Gpu,
+        generation: Generation,
+        choose: fn(Generation) -> Kernel<Product<A, Half>>,
+    ) -> Result<()> {
+        self.launch(gpu, choose(generation), mma::TILE, mma::shared_bytes(generation))
+    }
+
     /// Whether TMA can read `b`, and the epilogue write whole chunks.
     pub fn suits_wgmma(&self) -> bool {
         let Matrix { rows, columns, .. } = self.b;

@@ -1,11 +1,13 @@
 //! Operations on each row of a tensor. The last axis is a row, and all the others count rows.
 
+use crate::cuda::f16;
 use crate::cuda::{Float, Gpu, Grid, Tensor, Value};
 use crate::{Error, Result};
 use gpu::arch::WARP;
 use gpu::divisor::Divisor;
 use gpu::epilogue::Squares;
 use gpu::kernel::Kernel;
+use gpu::quantise;
 use gpu::row::{HELD, Rows};
 use gpu::{dot, norm, softmax};
 
@@ -175,6 +177,30 @@ impl Gpu {
         let grid = RowPlan::WARPS.grid(p.x.count)?.moving(2 * x.bytes() + squares.bytes());
         // SAFETY: each warp keeps to its own row of both, and writes only after its lanes have met.
         unsafe { self.launch(norm::centre_rows(), grid, &p) }
+    }
+
+    /// Rounds rows to bytes, and leaves the sums of squares from which a matmul's row scale makes their
+    /// layernorm. They include its `epsilon`. The width is a multiple of 8.
+    #[doc(hidden)]
+    pub fn quantise_rows(
+        &self,
+        x: &Tensor<f16>,
+        epsilon: f32,
+        out: &mut Tensor<i8>,
+        squares: &mut Tensor<f32>,
+    ) -> Result<()> {
+        let [rows, width] = x.sizes("quantise_rows: x")?;
+        if !width.is_multiple_of(8) {
+            return Err(Error::Invalid(format!("quantise_rows: a width of {width} is no multiple of 8")));
+        }
+        let parts = Squares::parts_for(width as u32);
+        out.expect_shape("quantise_rows: out", x.shape())?;
+        squares.expect_shape("quantise_rows: squares", &[rows, parts as usize])?;
+        let squares = Squares { sums: self.view(squares)?, parts };
+        let p = quantise::Quantise { x: self.rows(x, width)?, epsilon, out: self.view(out)?, squares };
+        let grid = RowPlan::WARPS.grid(p.x.count)?.moving(x.bytes() + out.bytes());
+        // SAFETY: each warp keeps to its own row of tensors whose shapes agree.
+        unsafe { self.launch(quantise::quantise_rows(), grid, &p) }
     }
 
     /// Scales each row to unit length. A row of zeros stays so.

@@ -4,9 +4,10 @@
 
 use rayon::prelude::*;
 
+use super::basis::Basis;
 use super::fold::Dense;
 use super::rotary;
-use crate::backend::{Backend, Linear, Sequences, Stream};
+use crate::backend::{Backend, Finish, Linear, Sequences, Stream};
 use crate::model::description::{EncoderShape, LayerWeights, TowerWeights};
 use crate::{Activation, Result};
 
@@ -19,10 +20,16 @@ pub struct Encoder<B: Backend> {
 }
 
 struct Layer<B: Backend> {
-    qkv: Linear<B>,
+    qkv: Normed<B>,
     out: Linear<B>,
-    up: Linear<B>,
+    up: Normed<B>,
     down: Linear<B>,
+}
+
+/// A layer that reads the stream through a layernorm.
+enum Normed<B: Backend> {
+    Float(Linear<B>),
+    Int8(B::Int8Linear),
 }
 
 /// What passes between a layer's operations, with a row for each token.
@@ -31,6 +38,8 @@ pub struct Scratch<B: Backend> {
     pub narrow: B::Matrix,
     /// As wide as Q, K and V together, or as the MLP: they take turns.
     pub wide: B::Matrix,
+    /// The stream as a layer in eight bits reads it.
+    pub bytes: Option<B::Int8Rows>,
 }
 
 /// The only tokens that are wanted of the last layer.
@@ -42,8 +51,9 @@ pub struct Pooled<'a, B: Backend> {
 }
 
 impl<B: Backend> Encoder<B> {
-    pub fn load(backend: &B, weights: &TowerWeights) -> Result<Self> {
-        let layers = weights.layers.par_iter().map(|layer| Layer::load(backend, layer));
+    /// Given a `basis`, the stream is in that, and is read in eight bits.
+    pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
+        let layers = weights.layers.par_iter().map(|layer| Layer::load(backend, layer, basis));
         let turns = rotary::turns(weights)
             .map(|turns| backend.matrix(weights.tokens, turns.len() / weights.tokens, &turns));
         Ok(Self {
@@ -61,16 +71,22 @@ impl<B: Backend> Encoder<B> {
         backend: &B,
         sequences: &Sequences<B>,
         stream: &mut Stream<B>,
-        Scratch { narrow, wide }: &mut Scratch<B>,
+        Scratch { narrow, wide, bytes }: &mut Scratch<B>,
         mut pooled: Option<Pooled<B>>,
     ) -> Result<()> {
         let EncoderShape { heads, activation, epsilon, .. } = self.config;
+        let mut read =
+            |stream: &Stream<B>, layer: &Normed<B>, finish: Finish<B>, out: &mut B::Matrix| match layer {
+                Normed::Float(layer) => backend.normed_linear(stream, epsilon, layer, finish, out),
+                Normed::Int8(layer) => {
+                    let bytes = bytes.as_mut().expect("a workspace is made for its precision");
+                    backend.normed_linear_int8((stream, bytes), epsilon, layer, finish, out)
+                }
+            };
         backend.centre(stream)?;
         for (index, layer) in self.layers.iter().enumerate() {
-            match &self.turns {
-                Some(turns) => backend.rotated_linear(stream, epsilon, &layer.qkv, turns, wide)?,
-                None => backend.normed_linear(stream, epsilon, &layer.qkv, Activation::Identity, wide)?,
-            }
+            let finish = self.turns.as_ref().map_or(Finish::Activate(Activation::Identity), Finish::Rotate);
+            read(stream, &layer.qkv, finish, wide)?;
             backend.attention(wide, sequences, heads, self.causal, narrow)?;
 
             let (attended, stream) = match pooled.take_if(|_| index + 1 == self.layers.len()) {
@@ -84,7 +100,7 @@ impl<B: Backend> Encoder<B> {
             };
 
             backend.add_linear(attended, &layer.out, stream)?;
-            backend.normed_linear(stream, epsilon, &layer.up, activation, wide)?;
+            read(stream, &layer.up, Finish::Activate(activation), wide)?;
             backend.add_linear(wide, &layer.down, stream)?;
         }
         Ok(())
@@ -92,16 +108,24 @@ impl<B: Backend> Encoder<B> {
 }
 
 impl<B: Backend> Layer<B> {
-    fn load(backend: &B, LayerWeights { norm, qkv, out, mlp, scales }: &LayerWeights) -> Result<Self> {
+    fn load(
+        backend: &B,
+        LayerWeights { norm, qkv, out, mlp, scales }: &LayerWeights,
+        basis: Option<&Basis>,
+    ) -> Result<Self> {
         let (mut out, mut down) = (Dense::read(out), Dense::read(&mlp.down));
         if let Some([of_attention, of_mlp]) = scales {
             (out, down) = (out.scaled(&of_attention.values()), down.scaled(&of_mlp.values()));
         }
+        let normed = |layer: Dense| match basis {
+            Some(_) => layer.reading(basis).upload_int8(backend).map(Normed::Int8),
+            None => layer.upload(backend).map(Normed::Float),
+        };
         Ok(Self {
-            qkv: Dense::stack(qkv).after_norm(norm).upload(backend)?,
-            out: out.centred().upload(backend)?,
-            up: Dense::read(&mlp.up).after_norm(&mlp.norm).with_aligned_outputs().upload(backend)?,
-            down: down.centred().with_aligned_inputs().upload(backend)?,
+            qkv: normed(Dense::stack(qkv).after_norm(norm))?,
+            out: out.centred().writing(basis).upload(backend)?,
+            up: normed(Dense::read(&mlp.up).after_norm(&mlp.norm).with_aligned_outputs())?,
+            down: down.centred().writing(basis).with_aligned_inputs().upload(backend)?,
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
 
+use super::basis::Basis;
 use crate::Result;
-use crate::backend::{Backend, Linear, Norm};
+use crate::backend::{Backend, Int8Layer, Linear, Norm};
 use crate::model::description::{ConvolutionWeights, LinearWeights, NormWeights, Normalisation};
 use crate::vector::{add, dot, scale};
 
@@ -109,6 +110,23 @@ impl Dense {
         self
     }
 
+    /// Has it read a stream that is in this basis, if there is one.
+    pub fn reading(mut self, basis: Option<&Basis>) -> Self {
+        if let Some(basis) = basis {
+            self.weight.chunks_mut(self.inputs).for_each(|row| basis.rotate(row));
+        }
+        self
+    }
+
+    /// Has it write to a stream that is in this basis, if there is one.
+    pub fn writing(mut self, basis: Option<&Basis>) -> Self {
+        if let Some(basis) = basis {
+            basis.rotate(&mut self.weight);
+            basis.rotate(&mut self.bias);
+        }
+        self
+    }
+
     /// Turns an attention layer's Q, K and V into V and one score for each head, for a query that is
     /// always `probe`. A score is `q · (Kx + b) / √size`, which is linear in `x`.
     pub fn probed(self, probe: &[f32], heads: usize) -> Self {
@@ -143,6 +161,10 @@ impl Dense {
             self.inputs += padding.len();
         }
         self
+    }
+
+    pub fn upload_int8<B: Backend>(self, backend: &B) -> Result<B::Int8Linear> {
+        backend.int8_layer(&Int8Layer::round(&self.weight, &self.bias))
     }
 
     pub fn upload<B: Backend>(self, backend: &B) -> Result<Linear<B>> {

@@ -1,11 +1,12 @@
 //! The end of a tower: from each input's tokens to its embedding.
 
+use super::basis::Basis;
 use super::encoder::{Encoder, Pooled, Scratch};
 use super::fold::{Dense, upload_norm};
 use super::{BatchShape, Workspace};
 use crate::Activation::Identity;
 use crate::Result;
-use crate::backend::{Backend, Linear, Norm, Sequences};
+use crate::backend::{Backend, Finish, Linear, Norm, Sequences};
 use crate::model::description::{EncoderShape, HeadWeights, LinearWeights, ProbeWeights, TowerWeights};
 
 /// See [`HeadWeights`]. The layernorm that one starts with is folded into its first layer.
@@ -26,14 +27,22 @@ pub struct Probe<B: Backend> {
 }
 
 impl<B: Backend> Head<B> {
-    pub fn load(backend: &B, TowerWeights { config, head, .. }: &TowerWeights) -> Result<Self> {
+    pub fn load(
+        backend: &B,
+        TowerWeights { config, head, .. }: &TowerWeights,
+        basis: Option<&Basis>,
+    ) -> Result<Self> {
         let aligned = |layer: &LinearWeights| Dense::read(layer).with_aligned_outputs().upload(backend);
         Ok(match head {
             HeadWeights::Token { norm, projection } => {
                 let projection =
                     projection.as_ref().map_or_else(|| Dense::identity(config.width), Dense::read);
                 Self::Token {
-                    projection: projection.after_norm(norm).with_aligned_outputs().upload(backend)?,
+                    projection: projection
+                        .after_norm(norm)
+                        .reading(basis)
+                        .with_aligned_outputs()
+                        .upload(backend)?,
                 }
             }
             HeadWeights::Probe(ProbeWeights { norm, probe, heads, qkv, out, mlp, projection }) => {
@@ -42,6 +51,7 @@ impl<B: Backend> Head<B> {
                     values_and_scores: Dense::stack(qkv)
                         .probed(&probe.values(), *heads)
                         .after_norm(norm)
+                        .reading(basis)
                         .with_aligned_outputs()
                         .upload(backend)?,
                     out: Dense::read(out).upload(backend)?,
@@ -75,12 +85,24 @@ impl<B: Backend> Head<B> {
             Self::Token { projection } => {
                 let wanted = Pooled { count: shape.inputs, rows: pooled_rows, stream: pooled };
                 encoder.forward(backend, &sequences, stream, scratch, Some(wanted))?;
-                backend.normed_linear(pooled, epsilon, projection, Identity, &mut scratch.wide)?;
+                backend.normed_linear(
+                    pooled,
+                    epsilon,
+                    projection,
+                    Finish::Activate(Identity),
+                    &mut scratch.wide,
+                )?;
             }
             Self::Probe(probe) => {
                 encoder.forward(backend, &sequences, stream, scratch, None)?;
-                let (Scratch { narrow, wide }, residual) = (&mut *scratch, &mut pooled.values);
-                backend.normed_linear(stream, epsilon, &probe.values_and_scores, Identity, wide)?;
+                let (Scratch { narrow, wide, .. }, residual) = (&mut *scratch, &mut pooled.values);
+                backend.normed_linear(
+                    stream,
+                    epsilon,
+                    &probe.values_and_scores,
+                    Finish::Activate(Identity),
+                    wide,
+                )?;
                 backend.attention_pool(wide, &sequences, probe.heads, width, narrow)?;
                 backend.linear(narrow, &probe.out, Identity, None, residual)?;
                 backend.layer_norm(residual, &probe.norm, narrow)?;
@@ -92,7 +114,7 @@ impl<B: Backend> Head<B> {
                 }
             }
             Self::Attention { qkv, out } => {
-                let Scratch { narrow, wide } = &mut *scratch;
+                let Scratch { narrow, wide, .. } = &mut *scratch;
                 backend.linear(&stream.values, qkv, Identity, None, wide)?;
                 backend.attention(wide, &sequences, heads, false, narrow)?;
                 backend.gather(shape.inputs, (narrow, pooled_rows), None, &mut pooled.values)?;

@@ -1,5 +1,6 @@
 //! The start of a tower: from pixels or token ids to a row for each token.
 
+use super::basis::Basis;
 use super::encoder::Scratch;
 use super::fold::{Dense, upload_norm};
 use super::resnet::ResNet;
@@ -12,6 +13,8 @@ pub struct Input<B: Backend> {
     source: Source<B>,
     positions: B::Matrix,
     norm: Option<Norm<B>>,
+    /// Into the stream's basis, if it has one of its own.
+    rotation: Option<Linear<B>>,
 }
 
 /// See [`InputWeights`].
@@ -23,7 +26,7 @@ enum Source<B: Backend> {
 }
 
 impl<B: Backend> Input<B> {
-    pub fn load(backend: &B, weights: &TowerWeights) -> Result<Self> {
+    pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
         let (width, epsilon) = (weights.config.width, weights.config.epsilon);
         let mut positions = weights.positions.values().into_owned();
         let source = match &weights.input {
@@ -58,6 +61,7 @@ impl<B: Backend> Input<B> {
         };
         Ok(Self {
             source,
+            rotation: basis.map(|_| Dense::identity(width).writing(basis).upload(backend)).transpose()?,
             positions: backend.matrix(positions.len() / width, width, &positions)?,
             norm: weights.first_norm.as_ref().map(|norm| upload_norm(backend, norm, epsilon)).transpose()?,
         })
@@ -66,8 +70,9 @@ impl<B: Backend> Input<B> {
     /// Fills the stream with each token's embedding plus its position's.
     pub fn embed(&self, backend: &B, shape: BatchShape, workspace: &mut Workspace<B>) -> Result<()> {
         let Workspace { pixels, ids, places, starts, across, maps, stream, scratch, .. } = workspace;
-        let Scratch { narrow, wide } = scratch;
-        let sums = if self.norm.is_some() { &mut *narrow } else { &mut stream.values };
+        let Scratch { narrow, wide, .. } = scratch;
+        let sums =
+            if self.norm.is_some() || self.rotation.is_some() { &mut *narrow } else { &mut stream.values };
         let look_up = |table: &B::Matrix, sums: &mut B::Matrix| {
             backend.gather(shape.rows, (table, ids), Some((&self.positions, places)), sums)
         };
@@ -95,6 +100,16 @@ impl<B: Backend> Input<B> {
                 backend.add_resized_positions(&self.positions, &grids, sums)?;
             }
         }
-        self.norm.as_ref().map_or(Ok(()), |norm| backend.layer_norm(narrow, norm, &mut stream.values))
+        let Some(rotation) = &self.rotation else {
+            return self
+                .norm
+                .as_ref()
+                .map_or(Ok(()), |norm| backend.layer_norm(narrow, norm, &mut stream.values));
+        };
+        let tokens = match &self.norm {
+            Some(norm) => backend.layer_norm(narrow, norm, wide).map(|()| wide)?,
+            None => narrow,
+        };
+        backend.linear(tokens, rotation, Activation::Identity, None, &mut stream.values)
     }
 }

@@ -1,5 +1,6 @@
 //! The buffers of a forward pass, and how a batch gets into them.
 
+use super::Precision;
 use super::encoder::Scratch;
 use super::fold::ALIGNMENT;
 use super::resnet::FeatureMaps;
@@ -94,6 +95,7 @@ impl<B: Backend> Workspace<B> {
         backend: &B,
         transfers: &mut B::Transfers,
         weights: &TowerWeights,
+        precision: Precision,
         inputs: usize,
     ) -> Result<Self> {
         let (rows, width) = (inputs * weights.tokens, weights.config.width);
@@ -101,6 +103,9 @@ impl<B: Backend> Workspace<B> {
             scratch: Scratch {
                 wide: backend.reserve_matrix(inputs * weights.wide_elements())?,
                 narrow: backend.reserve_matrix(rows * width)?,
+                bytes: (precision == Precision::Int8)
+                    .then(|| backend.reserve_int8_rows(rows, width))
+                    .transpose()?,
             },
             stream: backend.reserve_stream(rows, width)?,
             pooled: backend.reserve_stream(inputs, width)?,

@@ -1,7 +1,4 @@
-//! Asynchronous copies and warp-wide tensor-core instructions, from sm_80 on.
-//!
-//! A *fragment* is a matrix spread over a warp. In each 8x8 block of one, lane `l` holds row `l / 4`,
-//! columns `l % 4 * 2` and the next. Two f16 values share a register.
+//! Asynchronous copies and the larger tensor-core instructions, from sm_80 on. `turing.rs` explains fragments.
 
 use crate::element::{Half, Packet};
 use crate::view::{Global, Shared};
@@ -34,32 +31,6 @@ pub fn wait_copies<const PENDING: u32>() {
     unsafe { asm!("cp.async.wait_group {};", const PENDING) };
 }
 
-macro_rules! ldmatrix {
-    ($modifier:literal, $row:expr) => {{
-        let (a, b, c, d);
-        // SAFETY: the launch promised that accesses through views are in bounds and aligned.
-        unsafe {
-            asm!(
-                concat!("ldmatrix.sync.aligned.m8n8.x4", $modifier, ".shared.b16 {{{}, {}, {}, {}}}, [{}];"),
-                out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d, in(reg32) $row.address(),
-            )
-        };
-        [a, b, c, d]
-    }};
-}
-
-/// Loads four 8x8 blocks as fragments. Lane `l` says where row `l % 8` of block `l / 8` is.
-#[inline(always)]
-pub fn load_matrices(row: Shared<Half>) -> [u32; 4] {
-    ldmatrix!("", row)
-}
-
-/// Like [`load_matrices`], with each block transposed.
-#[inline(always)]
-pub fn load_matrices_transposed(row: Shared<Half>) -> [u32; 4] {
-    ldmatrix!(".trans", row)
-}
-
 /// `sums[16, 8] += a[16, 16] x b[8, 16]ᵀ`, across a warp.
 ///
 /// The blocks of `a` are top left, bottom left, top right, bottom right; those of `b` left, right.
@@ -70,6 +41,20 @@ pub fn mma(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
     unsafe {
         asm!(
             "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
+            "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
+            inlateout(reg32) sums[0], inlateout(reg32) sums[1], inlateout(reg32) sums[2], inlateout(reg32) sums[3],
+            in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+        )
+    };
+}
+
+/// [`mma`] for signed bytes, `sums[16, 8] += a[16, 32] x b[8, 32]ᵀ`. Two lie where one f16 would.
+#[inline(always)]
+pub fn mma_int8(sums: &mut [i32; 4], a: [u32; 4], b: [u32; 2]) {
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32",
             "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
             inlateout(reg32) sums[0], inlateout(reg32) sums[1], inlateout(reg32) sums[2], inlateout(reg32) sums[3],
             in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],

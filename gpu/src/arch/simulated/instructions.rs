@@ -141,6 +141,28 @@ pub fn mma(sums: &mut [f32; 4], a: [u32; 4], b: [u32; 2]) {
     *sums = execute(&warp::MMA, &operands).map(f32::from_bits);
 }
 
+/// `sums[16, 8] += a[16, 8] x b[8, 8]ᵀ`, across a warp.
+#[track_caller]
+pub fn mma_shallow(sums: &mut [f32; 4], a: [u32; 2], b: u32) {
+    mma(sums, [a[0], a[1], 0, 0], [b, 0]);
+}
+
+/// `sums[16, 8] += a[16, 32] x b[8, 32]ᵀ` of signed bytes, across a warp.
+#[track_caller]
+pub fn mma_int8(sums: &mut [i32; 4], a: [u32; 4], b: [u32; 2]) {
+    let c = sums.map(i32::to_word);
+    let operands = [c[0], c[1], c[2], c[3], a[0], a[1], a[2], a[3], b[0], b[1]];
+    *sums = execute(&warp::MMA_INT8, &operands).map(i32::from_word);
+}
+
+/// `sums[8, 8] + a[8, 16] x b[8, 16]ᵀ` of signed bytes, across a warp.
+#[track_caller]
+pub fn mma_int8_block(sums: [i32; 2], a: u32, b: u32) -> [i32; 2] {
+    let mut all = [sums[0], sums[1], 0, 0];
+    mma_int8(&mut all, [a, 0, 0, 0], [b, 0]);
+    [all[0], all[1]]
+}
+
 /// What `.ftz` does to an instruction's input and result.
 fn flush(x: f32) -> f32 {
     if x.is_subnormal() {

@@ -17,6 +17,8 @@ pub static LOAD_TRANSPOSED: Collective =
     Collective { name: "load_matrices_transposed", orders_memory: false, apply: load_transposed };
 /// Takes four sums, four registers of `a` and two of `b`.
 pub static MMA: Collective = Collective { name: "mma", orders_memory: false, apply: mma };
+/// Takes the same as [`MMA`].
+pub static MMA_INT8: Collective = Collective { name: "mma_int8", orders_memory: false, apply: mma_int8 };
 
 fn shuffle(warp: &mut Warp) {
     let values = warp.map(|lane| lane[0]);
@@ -92,4 +94,22 @@ pub(super) fn product(a: &[[f32; 16]; 16], b: &[[f32; 8]; 16]) -> [[f32; 4]; 32]
         let (top, bottom, left) = (&product[lane / 4], &product[8 + lane / 4], lane % 4 * 2);
         [top[left], top[left + 1], bottom[left], bottom[left + 1]]
     })
+}
+
+fn mma_int8(warp: &mut Warp) {
+    let (mut a, mut b) = ([[0; 32]; 16], [[0; 32]; 8]);
+    for (lane, operands) in warp.iter().enumerate() {
+        let place = |row: &mut [i32; 32], half: usize, word: u32| {
+            row[half * 16 + lane % 4 * 4..][..4]
+                .copy_from_slice(&word.to_le_bytes().map(|byte| byte as i8 as i32));
+        };
+        (0..4).for_each(|block| place(&mut a[block % 2 * 8 + lane / 4], block / 2, operands[4 + block]));
+        (0..2).for_each(|block| place(&mut b[lane / 4], block, operands[8 + block]));
+    }
+    for (lane, operands) in warp.iter_mut().enumerate() {
+        for (i, sum) in operands[..4].iter_mut().enumerate() {
+            let (row, column) = (&a[i / 2 * 8 + lane / 4], &b[lane % 4 * 2 + i % 2]);
+            *sum = sum.wrapping_add(row.iter().zip(column).map(|(a, b)| a * b).sum::<i32>() as u32);
+        }
+    }
 }

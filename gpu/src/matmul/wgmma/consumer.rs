@@ -123,7 +123,8 @@ pub fn consume<A, const FRAGMENTS: usize>(
         let scales = out.prepare::<FRAGMENTS>(row, column);
         steps.finish();
         unroll!(for i in 0..FRAGMENTS as u32 / 8 {
-            [results.pieces[2 * i], results.pieces[2 * i + 1]] = out.affine(&steps.sums, 8 * i, scales);
+            [results.pieces[2 * i], results.pieces[2 * i + 1]] =
+                out.affine::<crate::element::Half, FRAGMENTS>(&steps.sums, 8 * i, scales);
         });
         (results.spot, first) = (Spot { row, column, ..spot }, false);
     }

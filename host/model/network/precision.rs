@@ -1,0 +1,55 @@
+//! The numbers in which a model's largest products are made.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::backend::INT8_ALIGNMENT;
+use crate::model::description::TowerWeights;
+use crate::{Error, Result};
+
+/// A precision, written `f16` or `int8`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// f16 with sums in f32 on a GPU, and f32 on the CPU.
+    #[default]
+    F16,
+    /// Signed bytes for the two matmuls of each layer that read the residual stream. It needs no calibration.
+    Int8,
+}
+
+impl Precision {
+    /// What a tower runs in, if this is asked for. One with no encoder has nothing to round.
+    pub(crate) fn of(self, tower: &TowerWeights) -> Result<Self> {
+        match tower.config.width {
+            _ if tower.layers.is_empty() => Ok(Self::F16),
+            width if self == Self::Int8 && !width.is_multiple_of(INT8_ALIGNMENT) => {
+                Err(Error::Invalid(format!(
+                    "int8 needs a width that is a multiple of {INT8_ALIGNMENT}, and this model has {width}"
+                )))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f16" => Ok(Self::F16),
+            "int8" => Ok(Self::Int8),
+            _ => Err(Error::Invalid(format!("unknown precision {name:?}: expected f16 or int8"))),
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::F16 => "f16",
+            Self::Int8 => "int8",
+        })
+    }
+}
