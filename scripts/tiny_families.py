@@ -29,6 +29,8 @@ SMALL_CLIP = Shape("clip", TEXT, TEXT, 8, 24, 32, dtype=torch.float16, context=2
 XLM_TOKENS, GEMMA_TOKENS = len(vocabularies.xlm()), len(vocabularies.gemma())
 
 VIT = {"image_size": 32, "layers": 2, "width": 64, "head_width": 32, "patch_size": 8, "mlp_ratio": 2.0}
+# As in every published PE-Core, the rotary positions are those of the tower's own grid.
+OWN_GRID = {"ref_feat_shape": (4, 4)}
 TIMM = {"img_size": 32, "patch_size": 8, "embed_dim": 64, "depth": 2, "num_heads": 1, "mlp_ratio": 1.5}
 SQUASH = {"mean": [0.5] * 3, "std": [0.5] * 3, "interpolation": "bicubic", "resize_mode": "squash"}
 
@@ -95,14 +97,13 @@ MODELS: dict[str, seeded.Recipe] = {
     "pe-core": OpenClip(
         {
             "embed_dim": 48,
-            "vision_cfg": timm_cfg("vit_pe_core_base_patch16_224", None),
+            "vision_cfg": timm_cfg("vit_pe_core_base_patch16_224", None) | {"timm_model_kwargs": OWN_GRID},
             "text_cfg": text_cfg(context_length=16),
             "custom_text": True,
         },
         SQUASH | {"interpolation": "bilinear"},
         vocabularies.write_clip_files,
-        # As in every published PE-Core, the rotary positions are those of the tower's own grid.
-        TIMM | {"ref_feat_shape": (4, 4)},
+        TIMM | OWN_GRID,
     ),
     "open-clip-worldwide": OpenClip(
         {

@@ -2,6 +2,7 @@
 
 use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, KernelSet, MatmulRung, Tensor, f16};
 use ferroclip::{Activation, Result};
+use gpu::epilogue::Squares;
 use gpu::matmul::wgmma::Shape;
 
 use crate::cublas::Cublas;
@@ -11,7 +12,7 @@ use crate::table::Work;
 /// M, N and K of the four matmuls in a layer of SigLIP B/16, at batch 256.
 const ENCODER: [[usize; 3]; 4] =
     [[50176, 2304, 768], [50176, 768, 768], [50176, 3072, 768], [50176, 768, 3072]];
-const TINY: [usize; 3] = [24, 16, 8];
+const TINY: [usize; 3] = [24, 16, 16];
 
 pub fn run(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Result<()> {
     ladder::<f16>(suite, gpu, cublas)?;
@@ -28,6 +29,7 @@ pub fn run(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Result<()> 
         }
     }
     activations(suite, gpu)?;
+    eight_bits(suite, gpu)?;
     convolution(suite, gpu, 64, 56)?;
     convolution(suite, gpu, 256, 14)?;
     [[256, 12, 50], [256, 12, 196], [128, 16, 257]]
@@ -85,6 +87,34 @@ fn ladder<T: Float>(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Re
     }
     if let Some(cublas) = cublas {
         group.bench("cuBLAS", || cublas.matmul(&product.a, &product.b, &mut product.out));
+    }
+    Ok(())
+}
+
+fn gelu(squares: &Tensor<f32>, epsilon: f32) -> Epilogue<'_, f16> {
+    Epilogue::new().normed(squares, epsilon).activation(Activation::GeluTanh)
+}
+
+/// An MLP's first matmul with its layernorm and GELU, in f16 and in bytes. The rounding is part of the time.
+fn eight_bits(suite: &mut Suite, gpu: &Gpu) -> Result<()> {
+    let shape @ [m, n, k] = suite.size(ENCODER[2], TINY);
+    let mut product = Product::<f16>::new(gpu, shape)?;
+    let weights: Vec<i8> = (0..n * k).map(|_| fastrand::i8(..)).collect();
+    let (weights, columns, bias) =
+        (gpu.tensor(&[n, k], &weights)?, random(gpu, &[n, 2])?, random(gpu, &[n])?);
+    let (mut bytes, mut squares) =
+        (gpu.zeros(&[m, k])?, gpu.zeros(&[m, Squares::parts_for(k as u32) as usize])?);
+
+    let mut group = suite.group(Some(gpu), format!("eight bits, {}", sizes(ENCODER[2])), product.work());
+    for gpu in kernel_sets(gpu).filter(|gpu| gpu.kernels() != KernelSet::Basic) {
+        let Product { a, b, out } = &mut product;
+        group.bench(format!("f16, {}", gpu.kernels()), || {
+            gpu.matmul(a, b, gelu(&squares, 1e-5).bias(&bias), out)
+        });
+        group.bench(format!("int8, {}", gpu.kernels()), || {
+            gpu.quantise_rows(a, 1e-5, &mut bytes, &mut squares)?;
+            gpu.matmul_int8(None, [&bytes, &weights], &columns, gelu(&squares, 0.0), out)
+        });
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 //! Copies, swizzles and `ldmatrix` only move bytes. So a kernel moves every operand as f16, where two
 //! signed bytes take the place of one, and its [`Format`] decides how they are multiplied.
 
-use crate::arch::{self, unpack_halves, Word};
+use crate::arch::hopper::Accumulator;
+use crate::arch::{self, unpack_halves};
 use crate::element::Half;
 
 /// The GPUs that a kernel is compiled for. It is a constant there, so tests of it fold away.
@@ -18,7 +19,7 @@ pub enum Generation {
 /// The numbers that tensor cores multiply.
 pub trait Format {
     /// What their products add up in.
-    type Sum: Word;
+    type Sum: Accumulator;
 
     /// [`arch::mma`], or the same in as many smaller instructions as `generation` needs.
     fn mma(generation: Generation, sums: &mut [Self::Sum; 4], a: [u32; 4], b: [u32; 2]);

@@ -6,15 +6,22 @@ use ferroclip::cuda::{Epilogue, Gpu, KernelSet, MatmulRung, Tensor, f16};
 use ferroclip::unstable::reference;
 use ferroclip::{Activation, Result};
 use gpu::epilogue::Squares;
+use gpu::matmul::wgmma::Shape;
 
 pub fn cases() -> Vec<Case> {
     cases![products, rounded_rows, wrong_arguments]
 }
 
 /// Each kernel set with tensor cores, and each of its rungs for bytes.
-fn rungs(rig: &Rig) -> Vec<(Gpu, Option<MatmulRung>)> {
+fn rungs(rig: &Rig, columns: usize) -> Vec<(Gpu, Option<MatmulRung>)> {
     let sets = kernel_sets::<f16>(rig).into_iter().filter(|gpu| gpu.kernels() != KernelSet::Basic);
-    sets.map(|gpu| (gpu, None)).collect()
+    let mut rungs = Vec::from_iter(sets.map(|gpu| (gpu, None)));
+    if rig.gpu.kernels() == KernelSet::Hopper && columns.is_multiple_of(8) {
+        rungs.extend(
+            [Shape::LARGE, Shape::SMALL].map(|tile| (rig.gpu.clone(), Some(MatmulRung::Wgmma(Some(tile))))),
+        );
+    }
+    rungs
 }
 
 fn bytes(rig: &mut Rig, shape: [usize; 2]) -> Result<(Tensor<i8>, Vec<f64>)> {
@@ -39,7 +46,7 @@ fn products(rig: &mut Rig) -> Result<()> {
         let expected = Vec::from_iter(
             reference::matmul(&a_values, &b_values, shape).into_iter().enumerate().map(finish),
         );
-        for (gpu, rung) in rungs(rig) {
+        for (gpu, rung) in rungs(rig, n) {
             let context = (gpu.kernels(), rung, shape);
             let out = run_twice(rig, &[m, n], context, |out| {
                 gpu.matmul_int8(rung, [&a, &b], &columns, Epilogue::new().activation(activation), out)

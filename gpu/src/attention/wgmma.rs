@@ -62,7 +62,7 @@ fn step<const N: usize>(
 ) where
     Fragments<N>: Multiply,
 {
-    let mut scores = hopper::unset::<N>();
+    let mut scores = hopper::unset::<N, f32>();
     hopper::begin_multiplies();
     unroll!(for depth in 0..HEAD_SIZE / 16 {
         scores.multiply(from.queries.at(0, 16 * depth), from.keys.at(first_key, 16 * depth), depth > 0);

@@ -2,10 +2,10 @@
 
 use super::product::Checked;
 use crate::backend::INT8_ALIGNMENT;
-use crate::cuda::{Epilogue, Gpu, MatmulRung, Tensor, f16};
+use crate::cuda::{Epilogue, Gpu, KernelSet, MatmulRung, Tensor, f16};
 use crate::{Error, Result};
 use gpu::epilogue::Form;
-use gpu::matmul::{Matrix, mma};
+use gpu::matmul::{Matrix, mma, wgmma};
 
 impl Gpu {
     /// `out = epilogue(a · bᵀ)` on tensor cores, where K is a multiple of 16. In place of the epilogue's bias,
@@ -45,8 +45,16 @@ impl Gpu {
         };
         let product = Checked { a: pairs(a, m)?, b: pairs(b, n)?, epilogue, groups: 1, a_bytes: a.bytes() };
 
-        let rung = rung.unwrap_or(MatmulRung::mma_of(self.kernels()));
+        let has_wgmma = self.kernels() == KernelSet::Hopper && product.suits_wgmma();
+        let rung = rung.unwrap_or(if has_wgmma {
+            MatmulRung::Wgmma(None)
+        } else {
+            MatmulRung::mma_of(self.kernels())
+        });
         match (rung, rung.generation(self.kernels())) {
+            (MatmulRung::Wgmma(shape), _) if has_wgmma => {
+                self.launch_wgmma_matmul(wgmma::int8_kernels(), shape, &product)
+            }
             (_, Some(generation)) => product.launch_mma(
                 self,
                 generation,

@@ -3,9 +3,10 @@
 use super::product::Checked;
 use crate::cuda::{Epilogue, Float, Gpu, Grid, KernelSet, Tensor};
 use crate::{Error, Result};
+use gpu::arch::hopper::TensorMap;
 use gpu::element::Half;
 use gpu::epilogue::{Form, Squares};
-use gpu::matmul::wgmma::{self, Shape};
+use gpu::matmul::wgmma::{self, Shape, Variant};
 use gpu::matmul::{Matrix, mma, naive, register, tiled};
 use gpu::tensor_cores::Generation;
 
@@ -131,7 +132,7 @@ impl Gpu {
             (MatmulRung::Wgmma(shape), Some(half))
                 if self.kernels() == KernelSet::Hopper && half.suits_wgmma() =>
             {
-                self.launch_wgmma_matmul(shape, half)
+                self.launch_wgmma_matmul(wgmma::matmul_kernels(), shape, half)
             }
             _ => {
                 Err(Error::Invalid(format!("matmul: {rung:?} does not take this type, shape or kernel set")))
@@ -156,12 +157,12 @@ impl Gpu {
         unsafe { self.launch(kernel, grid, &p) }
     }
 
-    fn launch_wgmma_matmul(
+    pub(super) fn launch_wgmma_matmul(
         &self,
+        mut variants: Vec<Variant<TensorMap>>,
         wanted: Option<Shape>,
         product: &Checked<Matrix<Half>, Half>,
     ) -> Result<()> {
-        let mut variants = wgmma::matmul_kernels();
         variants.retain(|variant| wanted.is_none_or(|shape| shape == variant.shape));
         let unknown = || Error::Invalid(format!("matmul: there is no kernel for {wanted:?}"));
         let variant = product.choose(self, variants).ok_or_else(unknown)?;

@@ -149,7 +149,7 @@ fn pipeline(p: &Probe) {
 }
 
 fn consume(p: &Probe, [a, b]: [Descriptor; 2], full: Barrier, empty: Barrier) {
-    let mut sums = unset::<2>();
+    let mut sums = unset::<2, f32>();
     for step in 0..STEPS {
         if !p.makes(NoWaitUntilFull) {
             full.wait(step & 1);
@@ -354,7 +354,7 @@ fn misuse_of_an_instruction_is_refused() {
     refused("lacks 1 arrival", |_| barrier().wait(0));
     refused("multiple of 1024", |_| {
         let tile = Descriptor::new(shared_tiles().at(64));
-        unset::<2>().multiply(tile, tile, false);
+        unset::<2, f32>().multiply(tile, tile, false);
     });
     refused("never reaches the cluster's barrier", |_| (0..block_index()).for_each(|_| sync_cluster()));
     super::assert_fault(super::two_warps(), &["not in the hopper module"], |_| publish_shared());

@@ -104,7 +104,7 @@ fn each_has_its_own_fingerprint() {
     for (model, field, value) in [
         ("open-clip-vit", "preprocess_cfg.resize_mode", json!("squash")),
         ("open-clip-awkward", "preprocess_cfg.fill_color", json!(0)),
-        ("pe-core", "model_cfg.vision_cfg.timm_model_name", json!("vit_pe_core_large_patch14_336")),
+        ("pe-core", "model_cfg.vision_cfg.timm_model_kwargs.ref_feat_shape", json!([8, 8])),
     ] {
         let folder = copy(model);
         folder.set(OPEN_CLIP, field, value);

@@ -2,6 +2,7 @@
 //!
 //! Each warp of the four holds 16 rows of the sums, as the fragments that `mma` would give.
 
+use crate::arch::Word;
 use crate::element::Half;
 use crate::registers::Registers;
 use crate::view::Shared;
@@ -47,26 +48,56 @@ pub fn shared_tiles() -> Shared<Half> {
 }
 
 /// A thread's share of a 64xN matrix of sums: one fragment for each eight columns.
-pub type Sums<const FRAGMENTS: usize> = Registers<[f32; 4], FRAGMENTS>;
+pub type Sums<const FRAGMENTS: usize, Sum = f32> = Registers<[Sum; 4], FRAGMENTS>;
+
+/// What wgmma adds up in: f32 for operands of f16, and i32 for signed bytes.
+pub trait Accumulator: Word {
+    /// [`pin`] for one fragment.
+    fn pin(fragment: &mut [Self; 4]);
+    /// [`unset`] for one fragment.
+    fn unset(fragment: &mut [Self; 4]);
+}
+
+macro_rules! accumulators {
+    ($($Sum:ty),*) => {$(
+        impl Accumulator for $Sum {
+            #[inline(always)]
+            fn pin([a, b, c, d]: &mut [$Sum; 4]) {
+                ptx!("// {} {} {} {}", inlateout(reg32) *a, inlateout(reg32) *b, inlateout(reg32) *c, inlateout(reg32) *d);
+            }
+
+            #[inline(always)]
+            fn unset([a, b, c, d]: &mut [$Sum; 4]) {
+                ptx!("// {} {} {} {}", out(reg32) *a, out(reg32) *b, out(reg32) *c, out(reg32) *d);
+            }
+        }
+    )*};
+}
+accumulators!(f32, i32);
 
 /// The sizes of [`Sums`] that have an instruction.
 pub trait Multiply {
-    /// Starts `self = a[64, 16] x b[N, 16]ᵀ`, plus the old `self` if `accumulate`.
+    /// Starts `self = a[64, 16] x b[N, 16]ᵀ`, plus the old `self` if `accumulate`. With sums of i32, each
+    /// of the 16 is two bytes.
     fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool);
 }
 
 /// `asm!` wants each register named, so this lists them, four for each fragment.
 macro_rules! multiply {
-    ($($fragments:literal: $shape:literal [$($i:tt)*])*) => {$(
-        impl Multiply for Sums<$fragments> {
+    ($($fragments:literal: $shape:literal $rest:tt)*) => {$(
+        multiply!(@for f32, multiply, $fragments, $shape, "k16.f32.f16.f16", ", 1, 1, 0, 0", $rest);
+        multiply!(@for i32, multiply_int8, $fragments, $shape, "k32.s32.s8.s8", "", $rest);
+    )*};
+    (@for $Sum:ty, $simulated:ident, $fragments:literal, $shape:literal, $types:literal, $scales:literal, [$($i:tt)*]) => {
+        impl Multiply for Sums<$fragments, $Sum> {
             #[inline(always)]
             #[cfg_attr(not(target_os = "cuda"), track_caller)]
             fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool) {
                 let d = &mut self.0;
                 ptx!(
                     "{{ .reg .pred p; setp.ne.u32 p, {accumulate}, 0;",
-                    concat!("wgmma.mma_async.sync.aligned.", $shape, ".f32.f16.f16"),
-                    concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {a}, {b}, p, 1, 1, 0, 0; }}"),
+                    concat!("wgmma.mma_async.sync.aligned.", $shape, $types),
+                    concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {a}, {b}, p", $scales, "; }}"),
                     inlateout(reg32) d[0][0], inlateout(reg32) d[0][1],
                     inlateout(reg32) d[0][2], inlateout(reg32) d[0][3],
                     $(
@@ -75,18 +106,18 @@ macro_rules! multiply {
                     )*
                     a = in(reg64) a.bits(), b = in(reg64) b.bits(), accumulate = in(reg32) accumulate as u32,
                 );
-                simulate!(multiply(d, a.bits(), b.bits(), accumulate));
+                simulate!($simulated(d, a.bits(), b.bits(), accumulate));
             }
         }
-    )*};
+    };
     (@operands $i:tt) => { ", {}, {}, {}, {}" };
 }
 
 multiply! {
-    2: "m64n16k16" [1]
-    8: "m64n64k16" [1 2 3 4 5 6 7]
-    16: "m64n128k16" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
-    32: "m64n256k16" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
+    2: "m64n16" [1]
+    8: "m64n64" [1 2 3 4 5 6 7]
+    16: "m64n128" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
+    32: "m64n256" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
 }
 
 /// Starts `sums += a[64, 16] x b[16, 64]`, with `a` in registers as for `mma`. `b` is not transposed.
@@ -142,27 +173,19 @@ pub fn wait_multiplies<const PENDING: u32>() {
 /// It takes a multiplication's results for ready at once, so this goes after the wait for them.
 #[inline(always)]
 #[cfg_attr(not(target_os = "cuda"), track_caller)]
-pub fn pin<const FRAGMENTS: usize>(sums: &mut Sums<FRAGMENTS>) {
+pub fn pin<const FRAGMENTS: usize, Sum: Accumulator>(sums: &mut Sums<FRAGMENTS, Sum>) {
     unroll!(for i in 0..FRAGMENTS as u32 {
-        let [a, b, c, d] = &mut sums[i];
-        ptx!(
-            "// {} {} {} {}",
-            inlateout(reg32) * a,
-            inlateout(reg32) * b,
-            inlateout(reg32) * c,
-            inlateout(reg32) * d
-        );
+        Sum::pin(&mut sums[i]);
     });
     simulate!(pin(&mut sums.0));
 }
 
 /// Sums with whatever their registers hold, for a multiplication that does not accumulate.
 #[inline(always)]
-pub fn unset<const FRAGMENTS: usize>() -> Sums<FRAGMENTS> {
-    let mut sums = Sums::splat([0.0; 4]);
+pub fn unset<const FRAGMENTS: usize, Sum: Accumulator>() -> Sums<FRAGMENTS, Sum> {
+    let mut sums = Sums::splat([Sum::from_word(0); 4]);
     unroll!(for i in 0..FRAGMENTS as u32 {
-        let [a, b, c, d]: &mut [f32; 4] = &mut sums[i];
-        ptx!("// {} {} {} {}", out(reg32) * a, out(reg32) * b, out(reg32) * c, out(reg32) * d);
+        Sum::unset(&mut sums[i]);
     });
     simulate!(unset(&mut sums.0));
     sums

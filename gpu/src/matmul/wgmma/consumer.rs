@@ -7,10 +7,11 @@ use crate::arch::sync_warp;
 use crate::element::Packet;
 use crate::epilogue::warp::{Piece, Spot, WarpEpilogue};
 use crate::registers::Registers;
+use crate::tensor_cores::Format;
 
 /// A warpgroup's way through one tile.
-struct Steps<const FRAGMENTS: usize> {
-    sums: Sums<FRAGMENTS>,
+struct Steps<F: Format, const FRAGMENTS: usize> {
+    sums: Sums<FRAGMENTS, F::Sum>,
     ring: Ring,
     /// The warpgroup's first row within a tile.
     first_row: u32,
@@ -18,9 +19,9 @@ struct Steps<const FRAGMENTS: usize> {
     started: bool,
 }
 
-impl<const FRAGMENTS: usize> Steps<FRAGMENTS>
+impl<F: Format, const FRAGMENTS: usize> Steps<F, FRAGMENTS>
 where
-    Sums<FRAGMENTS>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply,
 {
     /// Starts the next step, if there is one, and returns while the tensor cores work on it.
     #[inline(always)]
@@ -88,16 +89,22 @@ impl Results {
 
 /// The work of consumer warp number `warp`.
 #[inline(always)]
-pub fn consume<A, const FRAGMENTS: usize>(
+pub fn consume<A, F: Format, const FRAGMENTS: usize>(
     p: &Pipeline<A>,
     shape: Shape,
     ring: Ring,
     warp: u32,
     out: WarpEpilogue,
 ) where
-    Sums<FRAGMENTS>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply,
 {
-    let mut steps = Steps { sums: hopper::unset(), ring, first_row: warp / 4 * 64, left: 0, started: false };
+    let mut steps = Steps::<F, FRAGMENTS> {
+        sums: hopper::unset(),
+        ring,
+        first_row: warp / 4 * 64,
+        left: 0,
+        started: false,
+    };
     let spot = Spot { row: 0, column: 0, end: p.epilogue.columns };
     let mut results = Results { pieces: Registers::splat(Piece::splat(Packet::ZERO)), spot };
     let (mut tiles, mut first) = (p.schedule.tiles(shape), true);
@@ -124,7 +131,7 @@ pub fn consume<A, const FRAGMENTS: usize>(
         steps.finish();
         unroll!(for i in 0..FRAGMENTS as u32 / 8 {
             [results.pieces[2 * i], results.pieces[2 * i + 1]] =
-                out.affine::<crate::element::Half, FRAGMENTS>(&steps.sums, 8 * i, scales);
+                out.affine::<F, FRAGMENTS>(&steps.sums, 8 * i, scales);
         });
         (results.spot, first) = (Spot { row, column, ..spot }, false);
     }

@@ -1,7 +1,8 @@
-//! The pipeline, compiled for each source, tile shape and form of epilogue that is worth a kernel.
+//! The pipeline, compiled for each source, format, tile shape and form of epilogue that is worth a kernel.
 
 use super::{pipeline, Pipeline, Pixels, Shape, Taps};
 use crate::arch::hopper::TensorMap;
+use crate::element::Half;
 use crate::epilogue::Form;
 
 /// A kernel, and what it was compiled for.
@@ -17,8 +18,8 @@ pub struct Variant<A> {
 
 /// Declares a kernel for each row, and a function that lists them for the host.
 macro_rules! variants {
-    ($(#[$doc:meta])* $list:ident: $source:ty = $($shape:ident $bounds:tt { $($name:ident: $form:ident),* })*) => {
-        $($(variants!(@kernel $name, $source, $shape, $form, $bounds);)*)*
+    ($(#[$doc:meta])* $list:ident: $source:ty, $F:ty = $($shape:ident $bounds:tt { $($name:ident: $form:ident),* })*) => {
+        $($(variants!(@kernel $name, $source, $F, $shape, $form, $bounds);)*)*
 
         $(#[$doc])*
         #[cfg(not(target_os = "cuda"))]
@@ -26,11 +27,11 @@ macro_rules! variants {
             vec![$($(Variant { shape: Shape::$shape, form: Form::$form, kernel: $name() },)*)*]
         }
     };
-    (@kernel $name:ident, $source:ty, $shape:ident, $form:ident, ($($bounds:tt)*)) => {
+    (@kernel $name:ident, $source:ty, $F:ty, $shape:ident, $form:ident, ($($bounds:tt)*)) => {
         kernel! {
             #[launch("hopper", $($bounds)*)]
             pub fn $name(p: &Pipeline<$source>) {
-                pipeline::<_, { Shape::$shape.columns as usize / 8 }>(p, Shape::$shape, Form::$form);
+                pipeline::<_, $F, { Shape::$shape.columns as usize / 8 }>(p, Shape::$shape, Form::$form);
             }
         }
     };
@@ -38,7 +39,7 @@ macro_rules! variants {
 
 variants! {
     /// The kernels for the product of two matrices.
-    matmul_kernels: TensorMap =
+    matmul_kernels: TensorMap, Half =
     LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
         matmul_128x256: Plain, matmul_128x256_gated: Gated, matmul_128x256_residual: Residual, matmul_128x256_any: Any,
         matmul_128x256_rectified: Rectified, matmul_128x256_rotated: Rotated
@@ -56,8 +57,19 @@ variants! {
 }
 
 variants! {
+    /// The kernels for the product of two matrices of bytes.
+    int8_kernels: TensorMap, i8 =
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
+        int8_128x256: Plain, int8_128x256_gated: Gated, int8_128x256_any: Any, int8_128x256_rotated: Rotated
+    }
+    SMALL (threads = 160, minctasm = 2) {
+        int8_64x128: Plain, int8_64x128_gated: Gated, int8_64x128_any: Any, int8_64x128_rotated: Rotated
+    }
+}
+
+variants! {
     /// The kernels for a 2-D convolution.
-    conv_kernels: Taps =
+    conv_kernels: Taps, Half =
     LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { conv_128x256: Any }
     SQUARE (threads = 288, minctasm = 1) { conv_128x128: Any }
     TALL (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64: Any }
@@ -65,7 +77,7 @@ variants! {
 
 variants! {
     /// The kernels for a 2-D convolution of pixels.
-    pixel_kernels: Pixels =
+    pixel_kernels: Pixels, Half =
     SQUARE (threads = 384, minctasm = 1) { conv_pixels_128x128: Plain }
     TINY (threads = 256, minctasm = 1) { conv_pixels_64x64: Plain }
 }

@@ -17,7 +17,7 @@ mod schedule;
 mod source;
 
 #[cfg(not(target_os = "cuda"))]
-pub use kernels::{conv_kernels, matmul_kernels, pixel_kernels, Variant};
+pub use kernels::{conv_kernels, int8_kernels, matmul_kernels, pixel_kernels, Variant};
 pub use schedule::Schedule;
 pub use source::{Pixels, Source, Taps};
 
@@ -27,6 +27,7 @@ use crate::element::Half;
 use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, PIECE_COLUMNS};
 use crate::epilogue::Epilogue;
 use crate::epilogue::Form;
+use crate::tensor_cores::Format;
 use ring::Ring;
 
 /// The depth that one step adds to the sums: a swizzled row of 128 bytes.
@@ -134,9 +135,9 @@ fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
 
 /// `FRAGMENTS` is `shape.columns / 8`.
 #[inline(always)]
-fn pipeline<A: Source, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, form: Form)
+fn pipeline<A: Source, F: Format, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, form: Form)
 where
-    Sums<FRAGMENTS>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply,
 {
     let shared = hopper::shared_tiles();
     let ring = Ring::new(shape, shared);
@@ -171,7 +172,7 @@ where
         }
         let own = shared.at(Ring::shared_len(shape) + warp * shape.epilogue_len());
         let out = WarpEpilogue::new(&p.epilogue, form, own, 2);
-        consumer::consume::<A, FRAGMENTS>(p, shape, ring, warp, out);
+        consumer::consume::<A, F, FRAGMENTS>(p, shape, ring, warp, out);
     }
     // No block may leave while another can still arrive at its barriers.
     if shape.cluster > 1 {

@@ -22,17 +22,16 @@ use crate::model::files::repository::Repository;
 use crate::{Error, Result};
 
 const CONFIG: &str = "open_clip_config.json";
-/// In the order that open_clip prefers them.
-const WEIGHTS: [&str; 8] = [
+/// In the order that open_clip prefers them. The last two may be another library's.
+const WEIGHTS: [&str; 6] = [
     "open_clip_model.safetensors",
     "open_clip_pytorch_model.safetensors",
     "open_clip_pytorch_model.bin",
     "open_clip_pytorch_model.pth",
     "model.safetensors",
     "pytorch_model.bin",
-    "pytorch_model.pth",
-    "model.pth",
 ];
+const OWN_WEIGHTS: &[&str] = WEIGHTS.split_at(4).0;
 
 /// The fields that we obey, and those that make no difference to an embedding. Any other is refused.
 const MODEL_FIELDS: &[&str] = &[
@@ -113,13 +112,18 @@ pub fn describe(repository: &Repository) -> Result<Description> {
     texts::check(&text_cfg)?;
 
     // The weights are fetched last, so a model that has them in the cache works offline.
-    let has_weights = || WEIGHTS.iter().any(|name| repository.local(name).is_some());
+    let has_weights = || OWN_WEIGHTS.iter().any(|name| repository.local(name).is_some());
     match texts::fetch(repository, &text_cfg) {
         Err(error @ Error::Unreachable { .. }) if !has_weights() => return Err(error),
         // Images need no tokenizer, so any other fault in it waits for the first text.
         _ => {}
     }
-    let checkpoint = Checkpoint::open_first_of(repository, &WEIGHTS)?;
+    let names = match repository.first_of(OWN_WEIGHTS) {
+        Ok(_) => OWN_WEIGHTS,
+        Err(Error::File { .. }) => &WEIGHTS,
+        Err(error) => return Err(error),
+    };
+    let checkpoint = Checkpoint::open_first_of(repository, names)?;
     let mut root = Scope::root(&checkpoint);
     // A model that was saved while it trained on several GPUs.
     if root.has("module.logit_scale") {

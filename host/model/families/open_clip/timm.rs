@@ -18,9 +18,17 @@ const LAYERS: LayerNames = LayerNames {
     mlp: ["norm2", "mlp.fc1", "mlp.fc2"],
     scales: None,
 };
-/// The arguments to timm that we obey. All but the last show in the tensors.
-const ARGUMENTS: [&str; 7] =
-    ["img_size", "patch_size", "embed_dim", "depth", "mlp_ratio", "attn_pool_mlp_ratio", "num_heads"];
+/// The arguments to timm that we obey. All but the last two show in the tensors.
+const ARGUMENTS: [&str; 8] = [
+    "img_size",
+    "patch_size",
+    "embed_dim",
+    "depth",
+    "mlp_ratio",
+    "attn_pool_mlp_ratio",
+    "num_heads",
+    "ref_feat_shape",
+];
 const PE_CORE_POOL_HEADS: usize = 8;
 
 /// What the tensors cannot tell of a tower.
@@ -70,7 +78,7 @@ pub struct Timm {
 
 impl Timm {
     pub fn read(name: &str, fields: &Object, common: &Common) -> Result<Self> {
-        let architecture = Architecture::named(name).ok_or_else(|| {
+        let mut architecture = Architecture::named(name).ok_or_else(|| {
             let cause =
                 format!("{name:?} is not supported; of timm's towers, only SigLIP's and PE-Core's ViTs are");
             fields.error("timm_model_name", cause)
@@ -86,6 +94,10 @@ impl Timm {
         let heads = arguments.has("num_heads").then(|| arguments.size_or("num_heads", 0)).transpose()?;
         if heads.is_none() {
             arguments.refuse("embed_dim", "needs num_heads beside it")?;
+        }
+        match (arguments.get::<[u32; 2]>("ref_feat_shape")?, &mut architecture.rotary) {
+            (Some([down, across]), Some(rotary)) if down == across => rotary.span = down,
+            _ => arguments.refuse("ref_feat_shape", "is supported only as a square, for PE-Core")?,
         }
         // Left out, it is "linear", but `null` leaves the projection to timm.
         let kind =

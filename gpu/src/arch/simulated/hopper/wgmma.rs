@@ -4,14 +4,16 @@
 //! that carry a [`Ticket`]. `pin` trades the ticket for the results.
 
 use super::{swizzle, ROW_BYTES};
-use crate::arch::simulated::warp::{left_operand, product};
+use crate::arch::hopper::Accumulator;
+use crate::arch::simulated::warp::{left_operand, product, product_int8};
 use crate::arch::simulated::{fault, hooks};
 use crate::element::Packet;
+use std::alloc::Layout;
 use std::cell::Cell;
 use std::ops::Range;
 use std::panic::Location;
 
-/// A thread's four sums among eight columns.
+/// A thread's four sums among eight columns. Those of bytes are the bits of integers.
 pub type Fragment = [f32; 4];
 
 /// Names sums that the tensor cores hold for a warp.
@@ -22,8 +24,8 @@ impl Ticket {
     /// A signalling NaN, so that any arithmetic changes it. No NaN that came from an f16 has these low bits.
     const NAN: u32 = 0x7f80_0015;
     const NUMBER_SHIFT: u32 = 6;
-    /// All but the number, and the two bits that arithmetic may change.
-    const MARK: u32 = 0x7f80_003f;
+    /// All but the number, and the bit that arithmetic changes. No sum of bytes is large enough to match.
+    const MARK: u32 = 0xff80_003f;
 
     fn to_bits(self) -> u32 {
         Self::NAN | u32::from(self.0) << Self::NUMBER_SHIFT
@@ -70,6 +72,8 @@ pub struct Multiplication {
     b: u32,
     /// Whether `b` is `[16, N]` and not `[N, 16]`.
     k_runs_down_b: bool,
+    /// Whether each f16 of the operands is two signed bytes.
+    int8: bool,
     accumulate: bool,
 }
 
@@ -88,11 +92,23 @@ impl Multiplication {
             let address = swizzle(tile + row as u32 * ROW_BYTES + chunk as u32 * 16);
             shared[address as usize / 16].get()
         };
-        let a = left_operand(|lane, block| match self.a {
+        let register = |lane: usize, block: usize| match self.a {
             Some(tile) => chunk(tile, 16 * warp as usize + block % 2 * 8 + lane / 4, block / 2).0[lane % 4],
             None => a[lane][block],
-        });
+        };
         let fragments = self.columns as usize / 8;
+        if self.int8 {
+            for fragment in 0..fragments {
+                let b = |lane: usize, block| chunk(self.b, 8 * fragment + lane / 4, block).0[lane % 4];
+                for (own, new) in sums.chunks_exact_mut(fragments).zip(product_int8(register, b)) {
+                    let old = own[fragment].map(|sum| if self.accumulate { sum.to_bits() as i32 } else { 0 });
+                    own[fragment] =
+                        std::array::from_fn(|i| f32::from_bits(old[i].wrapping_add(new[i]) as u32));
+                }
+            }
+            return;
+        }
+        let a = left_operand(register);
         for fragment in 0..fragments {
             let mut b = [[0.0; 8]; 16];
             for i in 0..16 {
@@ -143,17 +159,35 @@ fn hand_over(sums: &mut [Fragment]) -> Ticket {
     })
 }
 
+fn as_bits<Sum: Accumulator>(sums: &mut [[Sum; 4]]) -> &mut [Fragment] {
+    assert!(Layout::new::<Sum>() == Layout::new::<f32>());
+    // SAFETY: the layouts agree, and an accumulator is a number, for which any bits are valid.
+    unsafe { std::slice::from_raw_parts_mut(sums.as_mut_ptr().cast(), sums.len()) }
+}
+
 #[track_caller]
 pub(crate) fn multiply(sums: &mut [Fragment], a: u64, b: u64, accumulate: bool) {
+    multiply_tiles(sums, [a, b], false, accumulate);
+}
+
+#[track_caller]
+pub(crate) fn multiply_int8(sums: &mut [[i32; 4]], a: u64, b: u64, accumulate: bool) {
+    multiply_tiles(as_bits(sums), [a, b], true, accumulate);
+}
+
+#[track_caller]
+fn multiply_tiles(sums: &mut [Fragment], [a, b]: [u64; 2], int8: bool, accumulate: bool) {
     let (a, b, columns) = (Some(tile_address(a, 32)), tile_address(b, 32), 8 * sums.len() as u32);
-    let what = Multiplication { sums: hand_over(sums), columns, a, b, k_runs_down_b: false, accumulate };
+    let what =
+        Multiplication { sums: hand_over(sums), columns, a, b, k_runs_down_b: false, int8, accumulate };
     execute(WarpgroupInstruction::Multiply(what), [0; 4]);
 }
 
 #[track_caller]
 pub(crate) fn multiply_fragment(sums: &mut [Fragment; 8], a: [u32; 4], b: u64) {
     let (sums, b) = (hand_over(sums), tile_address(b, ROW_BYTES));
-    let what = Multiplication { sums, columns: 64, a: None, b, k_runs_down_b: true, accumulate: true };
+    let what =
+        Multiplication { sums, columns: 64, a: None, b, k_runs_down_b: true, int8: false, accumulate: true };
     execute(WarpgroupInstruction::Multiply(what), a);
 }
 
@@ -178,12 +212,13 @@ pub(crate) fn set_registers(count: u32) {
 }
 
 #[track_caller]
-pub(crate) fn pin(sums: &mut [Fragment]) {
+pub(crate) fn pin<Sum: Accumulator>(sums: &mut [[Sum; 4]]) {
+    let sums = as_bits(sums);
     if let Some(ticket) = Ticket::find(sums) {
         hooks().hopper().take_back(ticket, sums, Location::caller());
     }
 }
 
-pub(crate) fn unset(sums: &mut [Fragment]) {
-    sums.fill([f32::NAN; 4]);
+pub(crate) fn unset<Sum: Accumulator>(sums: &mut [[Sum; 4]]) {
+    as_bits(sums).fill([f32::NAN; 4]);
 }
