@@ -1,7 +1,7 @@
 //! A whole GPU program, run in the simulator. `docs/guide/first-kernel.md` walks through it.
 
 use ferroclip::cuda::{Gpu, Grid, Launch};
-use gpu::arch::{block_index, block_size, thread_index};
+use gpu::arch::*;
 use gpu::kernel;
 use gpu::view::Global;
 use std::process::ExitCode;

@@ -16,7 +16,20 @@ const LAYERS: &[&[&str]] = &[
     &["path"],
 ];
 /// Types that the crate's root hands on from the engine.
-const OF_THE_ENGINE: [&str; 7] = ["Engine", "Model", "Input", "Options", "Device", "Request", "Answer"];
+const OF_THE_ENGINE: &[&str] = &[
+    "Answer",
+    "Answers",
+    "DEFAULT_MODEL",
+    "Device",
+    "Embedding",
+    "Engine",
+    "Feed",
+    "Input",
+    "Model",
+    "Options",
+    "Request",
+    "Timings",
+];
 
 fn layer(module: &str) -> Option<usize> {
     let module = if OF_THE_ENGINE.contains(&module) { "engine" } else { module };
@@ -39,18 +52,17 @@ fn imports(source: &str) -> Vec<String> {
     let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
     let code = String::from_iter(code.filter(|line| !line.trim_start().starts_with("//")));
     let is_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let first_name = |path: &str| path.trim().chars().take_while(|&letter| is_name(letter)).collect();
     let names = |rest: &str| match rest.strip_prefix('{') {
-        Some(list) => {
-            Vec::from_iter(list.split('}').next().unwrap().split(',').map(|name| name.trim().to_owned()))
-        }
-        None => vec![rest.chars().take_while(|&letter| is_name(letter)).collect()],
+        Some(list) => Vec::from_iter(list.split(';').next().unwrap().split(',').map(first_name)),
+        None => vec![first_name(rest)],
     };
     code.split("crate::").skip(1).flat_map(names).collect()
 }
 
 #[test]
 fn imports_are_found_in_paths_and_in_lists() {
-    let source = "use crate::{Engine,\n store};\n// crate::jobs\nfn f() { crate::cpu::run() }\n";
+    let source = "use crate::{Engine,\n store::Row};\n// crate::jobs\nfn f() { crate::cpu::run() }\n";
     assert_eq!(imports(source), ["Engine", "store", "cpu"]);
 }
 

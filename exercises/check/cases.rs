@@ -120,6 +120,7 @@ pub fn block_sum(rig: &mut Rig<Matrix>) -> Checked {
             "out-of-bounds shared",
             "The array has an element for each of the 8 warps, and none for lanes 8 to 31.",
         ),
+        ("is NaN", "Shared memory starts as NaNs: read only the elements that a warp has written."),
         (", not ", "Each thread adds every 256th element, and the sums of all 8 warps count."),
         ("no shared memory", "Give all 8 warps a share of the row."),
     ];

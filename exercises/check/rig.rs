@@ -8,7 +8,7 @@ use ferroclip::cuda::{Gpu, Grid, KernelSet, Launch};
 use ferroclip::unstable::Traffic;
 use gpu::kernel::{Kernel, Module};
 
-/// Advice for a mistake whose description has the first text in it.
+/// Advice for a mistake whose description has the first text in it. For a wrong value, that includes its case.
 pub type Hint = (&'static str, &'static str);
 
 /// For when an exercise has no better one.
@@ -21,6 +21,7 @@ const GENERAL_HINTS: &[Hint] = &[
     ("race: shared", "A `sync_block()` must lie between a write and any other thread's use of that element."),
     ("race: global", "Each element of an output must belong to one thread."),
     ("out-of-bounds", "Threads past the edge must skip the access."),
+    ("never written", "Look at the index of the write, and at the test around it."),
     ("is NaN", "Shared memory and outputs start as NaNs: is one read before it is written?"),
     ("not coalesced", "Neighbouring lanes should use neighbouring elements."),
     ("bank conflicts", "Lanes that are a multiple of 32 elements apart take turns: pad each row by one."),
@@ -79,9 +80,10 @@ pub fn judge<P>(device: Device, kernel: fn() -> Kernel<P>, cases: fn(&mut Rig<P>
             traffic.shared_loads.conflicts + traffic.shared_stores.conflicts
         )),
         (Err(Mistake(mistake)), _) => {
-            let mistake = format!("with {}: {mistake}.", rig.case);
-            let hint = rig.hints.iter().chain(GENERAL_HINTS).find(|(symptom, _)| mistake.contains(symptom));
-            Err(hint.map_or(mistake.clone(), |(_, advice)| format!("{mistake} {advice}")))
+            let line = format!("with {}: {mistake}.", rig.case);
+            let described = if mistake.contains(", not ") { &line } else { &mistake };
+            let hint = rig.hints.iter().chain(GENERAL_HINTS).find(|(symptom, _)| described.contains(symptom));
+            Err(hint.map_or(line.clone(), |(_, advice)| format!("{line} {advice}")))
         }
     }
 }
