@@ -231,6 +231,7 @@ pub fn tiled_matmul(rig: &mut Rig<Matmul>) -> Checked {
         ),
         ("out-of-bounds global", ZEROS),
         ("is NaN", ZEROS),
+        ("depth of 45", ZEROS),
         (
             ", not ",
             "Thread `[y, x]` copies entry `[y, x]` of each tile, and sums `a_tile[y, k] * b_tile[k, x]`.",

@@ -75,7 +75,7 @@ fn solutions_pass_and_each_wrong_answer_is_explained() {
         e11_tiled_matmul::tiled_matmul {
             "waits once" => ["thread", "race", LINE, "two barriers"],
             "returns early" => ["thread", "never reaches", LINE, "must stay in the loop"],
-            "leaves the overhang" => ["is NaN", "write 0"],
+            "leaves the overhang" => ["depth of 45", "write 0"],
         }
         e12_mma_matmul::mma_matmul {
             "goes across first" => ["out[0, 0] is", "down first"],
