@@ -120,10 +120,14 @@ fn ragged<T: Float>(rig: &mut Rig) -> Result<()> {
 
 /// With enough heads to fill the GPU, a Hopper block keeps a whole head, and its warpgroups take turns.
 fn many_heads(rig: &mut Rig) -> Result<()> {
-    let (sequences, lengths): (_, &[_]) = if rig.large { (90, &[50, 196, 257, 577, 729]) } else { (5, &[9]) };
-    for &tokens in lengths {
+    let sizes: &[_] = if rig.large {
+        &[50, 196, 257, 577, 729].map(|tokens| [90, 3, tokens])
+    } else {
+        &[[5, 3, 9], [2, 1, 140]]
+    };
+    for &[sequences, count, tokens] in sizes {
         for causal in [false, true] {
-            let heads = Heads { count: 3, size: 64, causal };
+            let heads = Heads { count, size: 64, causal };
             let period = heads.input::<f16>(rig, 2 * tokens)?;
             let qkv = repeated(rig, &period, &[sequences * tokens, 3 * heads.width()])?;
             let expected =

@@ -3,8 +3,9 @@
 use crate::fused::{Fused, Steps, kernel_sets, repeated, run_twice, weights};
 use crate::rig::{Case, Rig, assert_close, assert_refused};
 use ferroclip::Result;
-use ferroclip::cuda::{Convolution, Epilogue, Float, f16};
+use ferroclip::cuda::{Convolution, Epilogue, Float, Gpu, f16};
 use ferroclip::unstable::reference::{Conv, ConvAxis};
+use gpu::matmul::wgmma::{conv_kernels, pixel_kernels};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -15,12 +16,16 @@ pub fn cases() -> Vec<Case> {
         whole_chunks_of_channels,
         many_tiles,
         pixels,
+        every_wgmma_kernel,
         patches<T>,
         empty_tensors<T>,
         wrong_shapes,
         wrong_patches,
     ]
 }
+
+/// The only epilogue that Hopper has kernels for, in a convolution of pixels.
+const ONLY_BIAS: Steps = Steps { bias: true, ..Steps::NONE };
 
 /// Each axis is `[size, taps, stride, padding, dilation]`, and the channels `[inputs, outputs, groups]`.
 fn conv(images: usize, axes: &[[usize; 5]], [inputs, outputs, groups]: [usize; 3]) -> Conv {
@@ -45,13 +50,17 @@ fn random_axes(rig: &mut Rig, rank: usize, most: usize) -> Vec<[usize; 5]> {
     (0..rank).map(|_| axis()).collect()
 }
 
-/// The batch repeats after five images.
 fn check<T: Float>(rig: &mut Rig, conv: &Conv, steps: Steps) -> Result<()> {
+    check_on::<T>(kernel_sets::<T>(rig), rig, conv, steps)
+}
+
+/// The batch repeats after five images.
+fn check_on<T: Float>(gpus: Vec<Gpu>, rig: &mut Rig, conv: &Conv, steps: Steps) -> Result<()> {
     let period = Conv { images: conv.images.min(5), ..conv.clone() };
     let (images, weights) = (rig.input::<T>(&period.input_shape())?, weights(rig, &conv.weight_shape())?);
     let input = repeated(rig, &images, &conv.input_shape())?;
     let fused = Fused::new(rig, steps, &conv.output_shape(), &period.apply(&images.values, &weights.values))?;
-    for gpu in kernel_sets::<T>(rig) {
+    for gpu in gpus {
         fused.check(rig, (&gpu, conv), |out| {
             gpu.conv(&input, &weights, &conv.convolution(), fused.epilogue(), out)
         })?;
@@ -142,17 +151,46 @@ fn pixels(rig: &mut Rig) -> Result<()> {
     axes.extend(rig.large.then_some([224, 16, 16, 0, 1]));
     for axis in axes {
         let conv = conv(3, &[axis, axis], [3, 24, 1]);
-        let bytes: Vec<u8> = (0..conv.input_shape().iter().product()).map(|_| rig.random.u8(..)).collect();
-        let values: Vec<f64> = bytes.iter().map(|&byte| (f64::from(byte) - 128.0) / 128.0).collect();
-        let (input, weights) =
-            (rig.gpu.tensor(&conv.input_shape(), &bytes)?, weights(rig, &conv.weight_shape())?);
         let steps = Steps::random(rig);
-        let fused = Fused::new(rig, steps, &conv.output_shape(), &conv.apply(&values, &weights.values))?;
-        for gpu in kernel_sets::<f16>(rig) {
-            let window = conv.convolution();
-            fused.check(rig, (&gpu, &conv), |out| {
-                gpu.conv_pixels(&input, &weights, &window, fused.epilogue(), out)
-            })?;
+        check_pixels_on(kernel_sets::<f16>(rig), rig, &conv, steps)?;
+        check_pixels_on(vec![rig.gpu.clone()], rig, &conv, ONLY_BIAS)?;
+    }
+    Ok(())
+}
+
+fn check_pixels_on(gpus: Vec<Gpu>, rig: &mut Rig, conv: &Conv, steps: Steps) -> Result<()> {
+    let bytes: Vec<u8> = (0..conv.input_shape().iter().product()).map(|_| rig.random.u8(..)).collect();
+    let values: Vec<f64> = bytes.iter().map(|&byte| (f64::from(byte) - 128.0) / 128.0).collect();
+    let (input, weights) =
+        (rig.gpu.tensor(&conv.input_shape(), &bytes)?, weights(rig, &conv.weight_shape())?);
+    let fused = Fused::new(rig, steps, &conv.output_shape(), &conv.apply(&values, &weights.values))?;
+    for gpu in gpus {
+        let window = conv.convolution();
+        fused.check(rig, (&gpu, conv), |out| {
+            gpu.conv_pixels(&input, &weights, &window, fused.epilogue(), out)
+        })?;
+    }
+    Ok(())
+}
+
+/// On the simulator's two multiprocessors, each of these gets another kernel, and several tiles for each block.
+fn every_wgmma_kernel(rig: &mut Rig) -> Result<()> {
+    let gpu = rig.gpu.clone();
+    let launches = gpu.profile(|| {
+        for outputs in [56, 120, 248] {
+            let (conv, steps) =
+                (conv(24, &[[7, 3, 1, 1, 1], [6, 2, 1, 1, 2]], [40, outputs, 1]), Steps::random(rig));
+            check_on::<f16>(vec![gpu.clone()], rig, &conv, steps)?;
+        }
+        [(5, 24), (25, 120)].into_iter().try_for_each(|(images, outputs)| {
+            let conv = conv(images, &[[40, 8, 8, 0, 1], [64, 8, 8, 0, 1]], [3, outputs, 1]);
+            check_pixels_on(vec![gpu.clone()], rig, &conv, ONLY_BIAS)
+        })
+    })?;
+    if gpu.info().name == "simulator" {
+        let convs = conv_kernels().into_iter().map(|variant| variant.kernel.name);
+        for name in convs.chain(pixel_kernels().into_iter().map(|variant| variant.kernel.name)) {
+            assert!(launches.iter().any(|launch| launch.kernel == name), "{name} is not in {launches:?}");
         }
     }
     Ok(())

@@ -182,7 +182,7 @@ fn squares(rig: &mut Rig) -> Result<()> {
         .try_for_each(|shape| check_stream(rig, shape))
 }
 
-/// On an H100, several tiles for each persistent block, with fewer and more steps than the results have pieces.
+/// On an H100 or in the simulator, several tiles for each persistent block, with fewer and more steps than the results have pieces.
 fn many_tiles(rig: &mut Rig) -> Result<()> {
     let shapes: &[_] = if rig.large {
         &[[26_000, 264, 64], [26_100, 328, 200], [9_001, 1_288, 712]]
