@@ -1,16 +1,16 @@
 //! JPEG XL, through `jxl-oxide`.
 
 mod dither;
+mod packed;
 
 use std::error::Error;
 use std::io;
 
 use heic_rs::boxes::BoxIter;
 use image::metadata::Orientation;
-use jxl_oxide::{AllocTracker, AuxBoxData, JpegReconstructionStatus, JxlImage, JxlThreadPool};
+use jxl_oxide::{AllocTracker, AuxBoxData, JxlImage, JxlThreadPool};
 
-use super::{Decoder, Fault, RgbImage, alpha, exif, jpeg, pixel_count};
-use crate::panics;
+use super::{Decoder, Fault, alpha, exif, pixel_count};
 
 /// What the decoder may take beyond the file's length, until the header has said how large the image is.
 const HEADER_MEMORY: usize = 64 << 20;
@@ -44,7 +44,7 @@ pub(super) fn open(file: &[u8]) -> Result<Decoder<'_>, Fault> {
         stored: (image.width(), image.height()),
         orientation: if upright { orientation_in_metadata(file, &image) } else { Orientation::NoTransforms },
         scratch,
-        read: Box::new(move |out| match packed_jpeg(&image, coded) {
+        read: Box::new(move |out| match packed::decode(&image, coded) {
             Some(pixels) if pixels.len() == out.len() => {
                 out.copy_from_slice(&pixels);
                 Ok(())
@@ -63,17 +63,6 @@ fn orientation_in_metadata(file: &[u8], image: &JxlImage) -> Orientation {
         Err(_) => BoxIter::new(file).find(b"Exif").ok().flatten().map(|exif| exif.payload.to_vec()),
     };
     exif::orientation(exif.as_deref(), boxes.first_xml().map(Some).unwrap_or(None))
-}
-
-/// A JPEG that was packed without loss is unpacked, as in Pillow, to have the very pixels that it had.
-/// The crate panics on some progressive ones, which it can still render.
-fn packed_jpeg(image: &JxlImage, orientation: Orientation) -> Option<RgbImage> {
-    if image.jpeg_reconstruction_status() != JpegReconstructionStatus::Available {
-        return None;
-    }
-    let mut file = Vec::new();
-    panics::contain(|| image.reconstruct_jpeg(&mut file))?.ok()?;
-    Decoder { orientation, ..jpeg::open(&file).ok()? }.decode().ok()
 }
 
 fn render(image: &JxlImage, out: &mut [u8]) -> Result<(), Fault> {
