@@ -79,9 +79,9 @@ pub fn note_left_out(inputs: &Inputs) {
     inputs.left_out().into_iter().for_each(output::note);
 }
 
-/// Fails if nothing was `found`, unless in one share of the input, which may well be empty.
+/// Fails if nothing was `found`, unless in one share of the input, or because all was left out on purpose.
 pub fn expect_some(inputs: &Inputs, found: u64) -> Outcome {
-    if found == 0 && inputs.shard().is_whole() {
+    if found == 0 && inputs.shard().is_whole() && !inputs.left_out_media() {
         return Err(Error::Invalid("no images were found".into()).into());
     }
     Ok(())

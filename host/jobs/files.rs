@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::Continue;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::input::source::{Entry, Inputs, Loose, Origin, absolute, stamp, with_inode};
@@ -15,6 +16,12 @@ pub fn is_missing(path: &Path) -> bool {
 /// Whether `old` leads nowhere, or only through a link to `new`.
 pub fn has_left(old: &Path, new: &Path) -> bool {
     is_missing(old) || absolute(old) == absolute(new)
+}
+
+/// Whether `folder` is on another disk than its parent.
+pub fn is_mount(folder: &Path) -> bool {
+    let device = |path: &Path| Some(path.metadata().ok()?.dev());
+    folder.parent().is_some_and(|parent| device(parent) != device(folder))
 }
 
 /// The stamp of a file without sidecars.

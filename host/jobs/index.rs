@@ -4,12 +4,10 @@
 //! A row is forgotten only on evidence: what was not looked at, or cannot be, is kept.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::digests::DigestSet;
-use super::files::{input, is_missing, stamp_file, walk};
+use super::files::{input, is_missing, is_mount, stamp_file, walk};
 use super::moves::rebased;
 use crate::input::source::{Entry, Failure, Inputs, Origin, Trees};
 use crate::store::{Detail, FolderMoves, Row, Snapshot, Writer};
@@ -188,9 +186,4 @@ impl Survey {
             }
         }
     }
-}
-
-fn is_mount(folder: &Path) -> bool {
-    let device = |path: &Path| Some(fs::metadata(path).ok()?.dev());
-    folder.parent().is_some_and(|parent| device(parent) != device(folder))
 }

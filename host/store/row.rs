@@ -74,6 +74,11 @@ impl Stamp {
         self.0.split(" #").next().unwrap_or_default()
     }
 
+    /// The sizes alone, which a copy keeps.
+    pub(crate) fn sizes(&self) -> Vec<&str> {
+        self.times().split(' ').filter_map(|file| file.split('@').next()).collect()
+    }
+
     /// The size and modification time of the image or its tar alone.
     pub fn file_time(&self) -> &str {
         self.0.split(' ').next().unwrap_or_default()

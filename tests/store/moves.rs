@@ -54,6 +54,43 @@ fn name_size_and_time_do_not_prove_a_move() {
 }
 
 #[test]
+fn one_picture_in_common_does_not_prove_a_move() {
+    let packed = |last: usize| tar(&vec![("0.bmp".into(), frame(0)), ("1.bmp".into(), frame(last))]);
+    for version in VERSIONS {
+        let sandbox = Sandbox::new();
+        sandbox.begin_store("out", version);
+        for (folder, last, caption) in [("a", 1, "cat"), ("b", 2, "dog")] {
+            sandbox
+                .write_all(folder, &vec![("0.tar".into(), packed(last)), ("0.txt".into(), caption.into())]);
+            write_frame(&sandbox, &format!("{folder}/0.bmp"), 0);
+            ["0.tar", "0.txt"].iter().for_each(|name| sandbox.backdate(format!("{folder}/{name}")));
+            sandbox.run_in(folder, "embed . --out ../out").counts(3, 0, 0);
+            // Moved aside and not deleted, so that its inodes are not used again.
+            sandbox.rename(folder, &format!("old-{folder}"));
+        }
+        assert_eq!(sandbox.rows("out").len(), 6);
+    }
+}
+
+#[test]
+fn rows_follow_a_copy_with_new_times_once_the_original_is_gone() {
+    for version in VERSIONS {
+        let sandbox = Sandbox::new();
+        sandbox.begin_store("out", version);
+        sandbox.write_all("a", &samples(0..2));
+        sandbox.write("a/0.tar", tar(&samples(2..4)));
+        sandbox.files("a").iter().for_each(|file| sandbox.backdate(file));
+        sandbox.run("index a --index out").counts(4, 0, 0);
+        sandbox.write_all("b", &samples(0..2));
+        sandbox.write("b/renamed.tar", tar(&samples(2..4)));
+        sandbox.remove("a");
+        sandbox.run("index b --index out").counts(0, 4, 0);
+        sandbox.assert_holds("out", 0..4);
+        assert_none_gone(&sandbox);
+    }
+}
+
+#[test]
 fn a_moved_working_folder_loses_its_deleted_photo_and_has_its_edited_one_once() {
     for (version, other_disk, embed_first) in
         [(2, false, false), (2, false, true), (2, true, false), (1, false, false), (1, true, true)]
@@ -141,11 +178,13 @@ fn frames_that_are_renumbered_keep_their_own_embeddings() {
 
 #[test]
 fn a_copy_of_one_photo_does_not_cost_an_unplugged_disk_its_other_rows() {
-    let sandbox = Sandbox::new();
-    (0..2).for_each(|id| write_frame(&sandbox, &format!("media/disk/photos/{id}.bmp"), id));
-    sandbox.run("index media/disk/photos --index out").counts(2, 0, 0);
-    write_frame(&sandbox, "home/photos/0.bmp", 0);
-    sandbox.rename("media/disk", "unplugged");
-    sandbox.run("index home/photos --index out").succeeded();
-    assert_frames(&sandbox, &[("home/photos/0.bmp", 0), ("media/disk/photos/1.bmp", 1)]);
+    for folder in ["home/photos", "media/backup/photos"] {
+        let (sandbox, copy) = (Sandbox::new(), format!("{folder}/0.bmp"));
+        (0..2).for_each(|id| write_frame(&sandbox, &format!("media/disk/photos/{id}.bmp"), id));
+        sandbox.run("index media/disk/photos --index out").counts(2, 0, 0);
+        write_frame(&sandbox, &copy, 0);
+        sandbox.rename("media/disk", "unplugged");
+        sandbox.run(&format!("index {folder} --index out")).succeeded();
+        assert_frames(&sandbox, &[(&copy, 0), ("media/disk/photos/1.bmp", 1)]);
+    }
 }

@@ -207,6 +207,17 @@ fn shards_run_at_once_and_cover_the_input_once() {
 }
 
 #[test]
+fn a_folder_of_only_trash_or_raw_photos_is_no_error() {
+    let sandbox = Sandbox::new();
+    for file in ["trash/.Trashes/0.png", "raw/0.DNG", "notes/0.txt"] {
+        sandbox.write(file, image(0));
+    }
+    sandbox.run("embed trash --out out").counts(0, 0, 0);
+    sandbox.run("index raw --index out").counts(0, 0, 0);
+    assert_eq!(sandbox.run("embed notes").stderr.lines().last(), Some("error: no images were found"));
+}
+
+#[test]
 fn an_empty_folder_is_an_error_but_an_empty_share_is_not() {
     let sandbox = Sandbox::new();
     fs::create_dir(sandbox.path("in")).unwrap();

@@ -40,6 +40,11 @@ impl LeftOut {
         }
     }
 
+    pub fn has_media(&self) -> bool {
+        let is_media = |kind: &String| kind == ".parquet" || name::is_raw_or_video(kind.as_bytes());
+        self.excluded + self.imageless_rows > 0 || self.kinds.keys().any(is_media)
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let mut kinds: Vec<(&str, u64)> = self.kinds.iter().map(|(kind, &count)| (&**kind, count)).collect();
         kinds.sort_by_key(|&(_, count)| Reverse(count));

@@ -27,7 +27,7 @@ mod sidecars;
 mod stamp;
 mod walk;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
@@ -36,6 +36,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use archive::{read_member, read_members};
 pub use exclude::Exclusions;
+use left_out::LeftOut;
 pub(crate) use loose::Loose;
 pub use origin::Origin;
 use origin::STANDARD_INPUT;
@@ -86,8 +87,10 @@ pub struct Inputs {
     shard: Shard,
     exclusions: Exclusions,
     caption_column: Option<String>,
-    /// The lines of [`Self::left_out`], which the reading thread leaves here.
-    left_out: Arc<Mutex<Vec<String>>>,
+    /// The only archives to open, by their absolute paths.
+    only: Option<Arc<HashSet<PathBuf>>>,
+    /// The reading thread leaves its counts here.
+    left_out: Arc<Mutex<LeftOut>>,
 }
 
 impl Inputs {
@@ -103,6 +106,7 @@ impl Inputs {
             shard,
             exclusions: Exclusions::default(),
             caption_column: None,
+            only: None,
             left_out: Arc::default(),
         })
     }
@@ -124,7 +128,17 @@ impl Inputs {
 
     /// A line for each reason that files were passed over, once the images or samples have been read.
     pub fn left_out(&self) -> Vec<String> {
-        self.left_out.lock().expect("copying cannot panic").clone()
+        self.left_out.lock().expect("copying cannot panic").lines()
+    }
+
+    /// Whether some of those were excluded, or were raw photos, videos or data sets: the paths were no mistake.
+    pub fn left_out_media(&self) -> bool {
+        self.left_out.lock().expect("copying cannot panic").has_media()
+    }
+
+    /// The same inputs with counts of their own, of whose archives only those among `files` are opened.
+    pub(crate) fn only(&self, files: HashSet<PathBuf>) -> Self {
+        Self { only: Some(files.into()), left_out: Arc::default(), ..self.clone() }
     }
 
     /// Whether to leave out this `member` of `tar`.
@@ -192,7 +206,7 @@ impl Inputs {
         let inputs = self.clone();
         ahead::read_ahead(move |queue| {
             let left_out = reader::read(&inputs, described, &wanted, queue)?;
-            *inputs.left_out.lock().expect("copying cannot panic") = left_out.lines();
+            *inputs.left_out.lock().expect("copying cannot panic") = left_out;
             ControlFlow::Continue(())
         })
     }

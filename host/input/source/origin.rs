@@ -35,7 +35,7 @@ impl Origin {
     }
 
     /// Whether this is standard input or a shell's `<(...)`, whose path says nothing about what it holds.
-    pub(super) fn is_nameless(&self) -> bool {
+    pub(crate) fn is_nameless(&self) -> bool {
         self.file.as_os_str() == STANDARD_INPUT
     }
 

@@ -38,6 +38,11 @@ pub(super) fn read(
         let (mut steps, mut opening) = (VecDeque::new(), 0);
         let mut visit = |entry: Entry| -> ControlFlow<()> {
             steps.push_back(match entry {
+                Entry::Archive(origin)
+                    if inputs.only.as_ref().is_some_and(|only| !only.contains(&origin.file)) =>
+                {
+                    return Continue(());
+                }
                 Entry::Archive(origin) => {
                     opening += 1;
                     Step::Opening(scope.spawn(|| open(origin)))

@@ -8,7 +8,7 @@
 //!
 //! A GPU leaves some 20 microseconds for a row, so each step has a thread, and rows travel in chunks.
 
-mod describe;
+pub(super) mod describe;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Lost, Pair};
 use crate::input::source::absolute;
-use crate::jobs::files::has_left;
+use crate::jobs::files::{has_left, is_mount};
 use crate::store::FolderMoves;
 
 /// The folders that have moved, of those that hold a file that was `left_behind`.
@@ -16,12 +16,15 @@ pub(super) fn moved<'a>(
     left_behind: impl Iterator<Item = &'a Lost>,
 ) -> FolderMoves {
     let mut candidates: BTreeSet<_> = by_inode.iter().flat_map(|&pair| parents(pair)).collect();
-    for &(lost, new) in by_content {
+    // Any two folders may have one picture in common, but hardly its modification time too.
+    for &(lost, new) in by_content.iter().filter(|(lost, new)| lost.row.stamp.times() == new.stamp.times()) {
         // This may be a copy from a disk that is now unplugged, unless it is the working folder that has
-        // moved, or a folder has merely been renamed.
+        // moved, or a folder has merely been renamed, which a row with an inode would have shown by that.
         let same_name = lost.row.given().0.is_relative() && absolute(lost.row.given().0) == new.origin.file;
-        candidates
-            .extend(parents((lost, new)).filter(|(old, new)| same_name || old.parent() == new.parent()));
+        let is_renamed = |old: &Path, new: &Path| {
+            lost.row.stamp.inode().is_none() && old.parent() == new.parent() && !is_mount(new)
+        };
+        candidates.extend(parents((lost, new)).filter(|(old, new)| same_name || is_renamed(old, new)));
     }
     let needed: BTreeSet<&Path> = left_behind.flat_map(|lost| lost.file.ancestors()).collect();
     let moved = candidates.into_iter().filter(|(old, new)| needed.contains(old) && has_left(old, new));

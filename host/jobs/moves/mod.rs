@@ -1,29 +1,22 @@
 //! Makes rows follow their files to new paths.
 //!
 //! A file with rows is *lost* if it is no longer at its path, and an input without rows is *new*. They are
-//! the same file only on evidence: besides size and modification time, the same inode, or else the same
-//! embedding. The second costs as much as embedding the image again, but for an archive one image will do.
+//! the same file only on evidence: the same inode, size and modification time, or else the same [content].
 
+mod content;
 mod folders;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
-use half::f16;
-
 pub(super) use self::folders::rebased;
-use super::Original;
 use super::digests::DigestSet;
 use super::files::{has_left, input, is_missing, walk};
 use crate::input::source::{Inputs, Origin, absolute};
 use crate::path::path_text;
 use crate::store::{Detail, Location, Row, Snapshot, Stamp, Writer};
-use crate::vector::dot;
-use crate::{Engine, Input, Result};
-
-/// One image's embeddings are this close, on any two devices.
-const SAME_IMAGE: f32 = 0.9999;
+use crate::{Engine, Result};
 
 /// A file that is no longer where its rows say.
 struct Lost {
@@ -59,7 +52,10 @@ pub fn follow_moves(writer: &Writer, engine: &Engine, inputs: &Inputs) -> Result
     let edited = unpaired.pair_by(|_, stamp| stamp.inode().filter(|inode| inode.contains('@')));
     let mut guesses = unpaired.pair_by(|file, stamp| Some((stamp.times(), file.file_name())));
     guesses.extend(unpaired.pair_by(|_, stamp| Some(stamp.times())));
-    let by_content = same_images(guesses, &rows, engine)?;
+    // A plain copy has new times.
+    guesses.extend(unpaired.pair_by(|file, stamp| Some((stamp.sizes(), file.file_name()))));
+    guesses.extend(unpaired.pair_by(|_, stamp| Some(stamp.sizes())));
+    let by_content = content::confirmed(guesses, &rows, engine, inputs)?;
 
     let moved: HashMap<_, _> = by_inode
         .iter()
@@ -118,16 +114,17 @@ fn find_lost(rows: &Snapshot, inputs: &Inputs) -> Result<(Vec<Lost>, DigestSet)>
 
 /// The new inputs that have something in common with one of `lost`.
 fn find_new(inputs: &Inputs, stored: &DigestSet, lost: &[Lost]) -> Vec<New> {
-    fn clues(stamp: &Stamp) -> impl Iterator<Item = &str> {
-        [stamp.times()].into_iter().chain(stamp.inode())
-    }
-    let sought: HashSet<&str> = lost.iter().flat_map(|lost| clues(&lost.row.stamp)).collect();
+    let sizes: HashSet<_> = lost.iter().map(|lost| lost.row.stamp.sizes()).collect();
+    let inodes: HashSet<_> = lost.iter().filter_map(|lost| lost.row.stamp.inode()).collect();
     let mut new = Vec::new();
     walk(inputs, |entry| {
         if let Some((origin, stamp)) = input(&entry)
             && !stored.contains(&origin.file)
+            // Looking into a pipe would use it up.
+            && !origin.is_nameless()
+            && origin.file.is_file()
             && let Ok(stamp) = stamp()
-            && clues(&stamp).any(|clue| sought.contains(clue))
+            && (sizes.contains(&stamp.sizes()) || stamp.inode().is_some_and(|inode| inodes.contains(inode)))
         {
             new.push(New { origin: origin.clone(), stamp });
         }
@@ -160,26 +157,4 @@ impl<'a> Unpaired<'a> {
         self.lost.retain(|lost| !paired.contains(&lost.number));
         pairs
     }
-}
-
-/// Those of `guesses` in which the new file's image has the embedding of the lost one's.
-fn same_images<'a>(guesses: Vec<Pair<'a>>, rows: &Snapshot, engine: &Engine) -> Result<Vec<Pair<'a>>> {
-    let image = |(lost, new): &Pair| {
-        let original = Original { file: new.origin.file.clone(), member: lost.row.location.member() };
-        // An empty file takes the turn of one that cannot be read.
-        original.input().unwrap_or_else(|_| Input::bytes([]))
-    };
-    let mut same = Vec::new();
-    for (&(lost, new), answer) in guesses.iter().zip(engine.stream(guesses.iter().map(image))) {
-        if answer?.is_ok_and(|embedding| cosine(rows.embedding(lost.number), &embedding) >= SAME_IMAGE) {
-            same.push((lost, new));
-        }
-    }
-    Ok(same)
-}
-
-/// Rounding to float16 has changed the length of `stored` by more than the difference that matters here.
-fn cosine(stored: &[f16], unit: &[f32]) -> f32 {
-    let stored: Vec<f32> = stored.iter().map(|value| value.to_f32()).collect();
-    dot(&stored, unit) / dot(&stored, &stored).sqrt()
 }
