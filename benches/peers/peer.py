@@ -41,7 +41,10 @@ def graphed(job: Job) -> Job:
 
 
 def tower(
-    features: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, attention: str | None
+    features: Callable[[torch.Tensor], torch.Tensor],
+    inputs: torch.Tensor,
+    attention: str | None,
+    mode: str | None = None,
 ) -> Job:
     """Eager with PyTorch's own choice of attention, or compiled and graphed with the one named."""
 
@@ -50,7 +53,7 @@ def tower(
 
     if attention is None:
         return lambda: forward(inputs)
-    compiled = torch.compile(forward)
+    compiled = torch.compile(forward, mode=mode)
     # The others serve only the calls that the one named refuses.
     order = [BACKENDS[attention], SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     with sdpa_kernel(order, set_priority=True):
@@ -67,14 +70,14 @@ def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) 
     return AutoModel.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device).eval()
 
 
-def images(model: str, batch: int, attention: str | None = None) -> Job:
+def images(model: str, batch: int, attention: str | None = None, mode: str | None = None) -> Job:
     if Path(model, "open_clip_config.json").exists():
         return open_clip_images(model, batch, attention)
     network = load(model)
     if network.config.model_type == "siglip2":
         return naflex_images(network, batch, attention)
     side = network.config.vision_config.image_size
-    return tower(pooled(network.get_image_features), normal(batch, 3, side, side), attention)
+    return tower(pooled(network.get_image_features), normal(batch, 3, side, side), attention, mode)
 
 
 def naflex_images(network: Any, batch: int, attention: str | None) -> Job:

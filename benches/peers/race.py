@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from rows import ENCODER_SHAPES, Row, cpu_table, table
+from rows import ENCODER_SHAPES, Job, Row, cpu_table, is_ours, table
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -56,10 +56,13 @@ class Side:
         self.process.communicate()
 
 
-def peer(request: dict[str, Any] | None = None) -> Side:
-    side = Side(sys.executable, HERE / "peer.py")
-    if request:
-        side.ask(request)
+def pytorch() -> Side:
+    return Side(sys.executable, HERE / "peer.py")
+
+
+def peer(job: Job, contender: Path) -> Side:
+    side = Side(contender) if is_ours(job) else pytorch()
+    side.ask(job)
     return side
 
 
@@ -92,8 +95,8 @@ def wall_clock(*command: str | Path) -> Callable[[], float]:
 def race_rows(rows: list[Row], contender: Path, rounds: int) -> None:
     # Compiling takes far longer than racing, so each model is set up at once, in a process of its own.
     with ThreadPoolExecutor(max_workers=32) as pool:
-        prepared = [[pool.submit(peer, job) for job in row.peers if row.is_model] for row in rows]
-        ours, shared = Side(contender), peer()
+        prepared = [[pool.submit(peer, job, contender) for job in row.peers if row.is_model] for row in rows]
+        ours, shared = Side(contender), pytorch()
     ratios = {}
     for row, futures in zip(rows, prepared, strict=True):
         sides = [future.result() for future in futures] or [shared]

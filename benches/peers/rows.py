@@ -13,6 +13,16 @@ ENCODER_SHAPES = {
     f"Matmul + bias, 50176x{n}x{k}": [50176, n, k]
     for n, k in [(2304, 768), (768, 768), (3072, 768), (768, 3072)]
 }
+# Batch, heads, tokens and head size.
+ATTENTION_SHAPES = [
+    (256, 12, 50, 64),
+    (256, 12, 196, 64),
+    (128, 16, 257, 64),
+    (128, 16, 257, 80),
+    (64, 16, 577, 64),
+    (64, 16, 729, 72),
+    (32, 16, 1024, 64),
+]
 
 
 @dataclass
@@ -27,14 +37,33 @@ class Row:
         return any("model" in arguments for arguments in self.ours.values())
 
 
-def compiled(kind: str, model: Path, batch: int) -> list[Job]:
-    return [{kind: {"model": str(model), "batch": batch, "attention": name}} for name in ("cudnn", "flash")]
+def is_ours(job: Job) -> bool:
+    """Some rows race ferroclip against itself, on another kernel set or in another precision."""
+    return any("kernels" in arguments for arguments in job.values())
+
+
+def compiled(kind: str, model: Path, batch: int, **settings: str) -> list[Job]:
+    job = {"model": str(model), "batch": batch, **settings}
+    return [{kind: job | {"attention": name}} for name in ("cudnn", "flash")]
+
+
+def our_images(model: Path, batch: int, kernels: str = "hopper", precision: str = "f16") -> Job:
+    return {"images": {"model": str(model), "batch": batch, "kernels": kernels, "precision": precision}}
 
 
 def images(name: str, model: Path, batch: int, kernels: str = "hopper", eager: bool = False) -> Row:
-    job = {"model": str(model), "batch": batch}
-    peers = [{"images": job}] if eager else compiled("images", model, batch)
-    return Row(name, {"images": job | {"kernels": kernels, "precision": "f16"}}, peers)
+    peers = [{"images": {"model": str(model), "batch": batch}}] if eager else compiled("images", model, batch)
+    return Row(name, our_images(model, batch, kernels), peers)
+
+
+def against_ourselves(models: Path) -> Iterator[Row]:
+    siglip = models / "siglip-b16"
+    turing, basic = (our_images(siglip, 256, kernels) for kernels in ("turing", "basic"))
+    yield Row("Against `basic`: SigLIP B/16, batch 256, on `turing`", turing, [basic])
+    for name in ("SigLIP B/16", "CLIP L/14"):
+        for kernels in ("hopper", "ampere"):
+            int8, f16 = (our_images(models / TOWERS[name], 256, kernels, each) for each in ("int8", "f16"))
+            yield Row(f"Against f16: {name}, batch 256, int8 on `{kernels}`", int8, [f16])
 
 
 def texts(name: str, model: Path, shortest: int, longest: int) -> Row:
@@ -84,7 +113,16 @@ def table(models: Path) -> list[Row]:
             images(f"Image tower, batch 256, {name}", models / folder, 256)
             for name, folder in (TOWERS | OTHER_FAMILIES).items()
         ),
+        images("Image tower, batch 128, CLIP H/14", models / "clip-h14", 128),
+        images("Image tower, batch 64, SigLIP so400m", models / "siglip-so400m", 64),
+        Row(
+            "Against max-autotune: SigLIP B/16, batch 256",
+            our_images(siglip, 256),
+            # The peer records a graph of its own.
+            compiled("images", siglip, 256, mode="max-autotune-no-cudagraphs"),
+        ),
         *(images(f"One image, {name}", models / folder, 1) for name, folder in TOWERS.items()),
+        images("One image, SigLIP so400m", models / "siglip-so400m", 1),
         texts("Text tower, 1,024 full texts, CLIP B/32", clip, 77, 77),
         texts("Text tower, 1,024 full texts, SigLIP B/16", siglip, 64, 64),
         texts("Text tower, 1,024 captions of 5 to 20 tokens, CLIP B/32", clip, 5, 20),
@@ -94,18 +132,19 @@ def table(models: Path) -> list[Row]:
         images("Against eager: CLIP L/14 at 336 px, batch 33", models / "clip-l14-336", 33, eager=True),
         images("Against eager: CLIP H/14, batch 65", models / "clip-h14", 65, eager=True),
         images("Against eager: SigLIP so400m, batch 31", models / "siglip-so400m", 31, eager=True),
+        *against_ourselves(models),
         *(same_job(name, "matmul", size=size, gelu=False) for name, size in ENCODER_SHAPES.items()),
         same_job("Matmul + bias + GELU, 50176x3072x768", "matmul", size=[50176, 3072, 768], gelu=True),
         *(
             same_job(
-                f"Attention, {tokens} tokens",
+                f"Attention, {tokens} tokens, heads of {head_size}",
                 "attention",
                 batch=batch,
                 heads=heads,
                 tokens=tokens,
-                head_size=64,
+                head_size=head_size,
             )
-            for batch, heads, tokens in [(256, 12, 50), (256, 12, 196), (128, 16, 257)]
+            for batch, heads, tokens, head_size in ATTENTION_SHAPES
         ),
         *(
             same_job(
