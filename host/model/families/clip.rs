@@ -11,7 +11,7 @@ use super::transformers::{
 };
 use crate::model::description::{EncoderShape, HeadWeights, Scoring, TowerWeights};
 use crate::model::files::repository::Repository;
-use crate::model::files::tokenizer::{Cleaning, Ending, Tokenizer, Vocabulary};
+use crate::model::files::tokenizer::{Ending, Tokenizer, Vocabulary};
 use crate::resize::{Filter, Size};
 use crate::{Activation, Result};
 
@@ -116,5 +116,5 @@ fn tokenizer(repository: &Repository, tower: &TowerWeights, pooled: Option<u32>)
             vocabulary.error(format!("its end token, {end}, is not config.json's eos_token_id, {pooled}"))
         );
     }
-    settings.tokenizer(vocabulary, tower, Cleaning::None, Ending::StopAt(end))
+    settings.tokenizer(vocabulary, tower, settings.cleaning()?, Ending::StopAt(end))
 }

@@ -121,8 +121,8 @@ fn read_tokenizer(repository: &Repository, tower: &TowerWeights) -> Result<Token
     let (vocabulary, settings) = (Vocabulary::read(repository)?, TextSettings::read(repository)?);
     // The first SigLIP has a unigram model, and SigLIP 2 has Gemma's byte pairs.
     let is_first = vocabulary.is_unigram();
-    let class = settings.fields.get::<String>("tokenizer_class")?;
-    let class = class.as_deref().map(|class| class.trim_end_matches("Fast"));
+    let class = settings.class()?;
+    let class = class.as_deref();
     let is_gemmas = matches!(class, Some("GemmaTokenizer" | "Siglip2Tokenizer"));
 
     let cleaning = match class {

@@ -63,16 +63,12 @@ fn tokenizer(repository: &Repository, text_cfg: &Object) -> Result<Tokenizer> {
     let other = other_home(repository, name)?;
     let home = other.as_ref().unwrap_or(repository);
     let (vocabulary, files) = (Vocabulary::read(home)?, TextSettings::read(home)?);
-    let (cleaning, pad) = match files.class()?.as_deref() {
-        Some("SiglipTokenizer") => {
-            files.fields.require("do_lower_case", true)?;
-            (Cleaning::Canonical, "</s>")
-        }
-        Some("Siglip2Tokenizer") => (Cleaning::Lowercase, "<pad>"),
-        Some("CLIPTokenizer") => (Cleaning::None, "<|endoftext|>"),
-        _ => (Cleaning::None, "<pad>"),
+    let pad = match files.class()?.as_deref() {
+        Some("SiglipTokenizer") => "</s>",
+        Some("CLIPTokenizer") => "<|endoftext|>",
+        _ => "<pad>",
     };
-    let rules = settings.rules(text_cfg, &vocabulary, cleaning, files.pad_id(&vocabulary, pad)?)?;
+    let rules = settings.rules(text_cfg, &vocabulary, files.cleaning()?, files.pad_id(&vocabulary, pad)?)?;
     files.complete(vocabulary, rules)
 }
 

@@ -66,6 +66,17 @@ impl TextSettings {
         Ok(self.fields.get::<String>("tokenizer_class")?.map(|class| class.trim_end_matches("Fast").into()))
     }
 
+    /// What the tokenizer's class does to a text beyond what its files say.
+    pub fn cleaning(&self) -> Result<Cleaning> {
+        match self.class()?.as_deref() {
+            Some("SiglipTokenizer") => {
+                self.fields.require("do_lower_case", true).map(|()| Cleaning::Canonical)
+            }
+            Some("Siglip2Tokenizer") => Ok(Cleaning::Lowercase),
+            _ => Ok(Cleaning::None),
+        }
+    }
+
     pub fn side(&self, name: &str) -> Result<Option<Side>> {
         self.fields.get(name)
     }
