@@ -126,12 +126,12 @@ def jxl(photo: Image.Image) -> Kinds:
     yield "grey-alpha.jxl", encode(with_alpha(photo).convert("LA"), "JXL", lossless=True)
     yield "exif-6.jxl", encode(photo, "JXL", lossless=True, exif=turned(6).tobytes())
     yield "packed-jpeg.jxl", cjxl(encode(photo, "JPEG", exif=turned(6)), ".jpg")
-    for name, image, options in [
-        ("comment", photo, {"comment": "by a scanner", "subsampling": 0}),
-        ("progressive", photo, {"progressive": True}),
-        ("grey", photo.convert("L"), {"progressive": True, "quality": 100}),
+    for name, jpeg in [
+        ("comment", encode(photo, "JPEG", comment="by a scanner", subsampling=0)),
+        ("progressive", encode(photo, "JPEG", progressive=True)),
+        ("grey", encode(photo.convert("L"), "JPEG", progressive=True, quality=100)),
     ]:
-        yield f"packed-{name}.jxl", cjxl(encode(image, "JPEG", **options), ".jpg")
+        yield f"packed-{name}.jxl", cjxl(jpeg, ".jpg")
     # The orientation moves to the header, and the metadata is dropped.
     yield "turned-6.jxl", cjxl(encode(photo, "JPEG", exif=turned(6)), ".jpg", "-j 0 -d 0 --container=0")
     samples = (np.asarray(photo).astype(np.uint16) * 4 + 1).astype(">u2")

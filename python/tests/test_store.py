@@ -100,3 +100,11 @@ if os.fork() == 0:
 os.wait()
 """
     assert "forked" in run(sys.executable, "-c", script).stderr
+
+
+def test_a_store_made_in_eight_bits_is_searched_in_eight_bits(tmp_path):
+    options = ["--model", CLIP.folder, "--precision", "int8", "--device", "cpu"]
+    run(COMMAND, "embed", *CLIP.paths, "--out", "out", *options, cwd=tmp_path)
+    with pytest.raises(ferroclip.Error, match="another precision"):
+        ferroclip.Store(tmp_path / "out", ferroclip.Model(CLIP.folder))
+    assert len(ferroclip.Store(tmp_path / "out").search("a cat")) == len(CLIP.paths)

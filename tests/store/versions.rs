@@ -128,6 +128,23 @@ fn a_store_finds_the_commit_that_made_it_after_main_has_moved() {
 }
 
 #[test]
+fn a_store_keeps_the_precision_that_began_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write_all("in", &samples(0..1));
+    sandbox.run("embed in --out bytes --precision int8 --device cpu").counts(1, 0, 0);
+    sandbox.run("embed in --out halves").counts(1, 0, 0);
+    assert_eq!(read_json(&sandbox, "bytes/manifest.json")["model"]["precision"], "int8");
+
+    sandbox.write_all("in", &samples(1..2));
+    sandbox.run("embed in --out bytes --precision f16").refused("another precision");
+    sandbox.run("embed in --out halves --precision int8 --device cpu").refused("another precision");
+    sandbox.run("embed in --out bytes --device cpu").counts(1, 1, 0);
+    sandbox.run("embed in --out afresh --precision int8 --device cpu").counts(2, 0, 0);
+    assert_eq!(sandbox.rows("bytes")[1].image, sandbox.rows("afresh")[1].image);
+    sandbox.run("search cat --index bytes --device cpu").succeeded();
+}
+
+#[test]
 fn whatever_else_makes_embeddings_differ_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.write_all("in", &samples(0..1));
