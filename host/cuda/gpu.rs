@@ -1,71 +1,12 @@
 //! The handle to a GPU.
 
+use super::KernelSet;
 use super::driver::{self, Context, Stream};
 use crate::simulator::{self, Traffic};
 use crate::{Error, Result};
-use gpu::tensor_cores::Generation;
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-/// Which kernels run matmul, convolution and attention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum KernelSet {
-    /// Shared-memory tiles and f32 arithmetic. Compute capability 7.5 or later.
-    Basic,
-    /// Tensor cores, by `ldmatrix` and `mma.sync`. Compute capability 7.5 or later.
-    Turing,
-    /// The same, fed by `cp.async`. Compute capability 8.0 or later.
-    Ampere,
-    /// TMA, `mbarrier` and `wgmma`. Compute capability 9.0 only.
-    Hopper,
-}
-
-impl KernelSet {
-    /// Every set, slowest first.
-    pub const ALL: &[Self] = &[Self::Basic, Self::Turing, Self::Ampere, Self::Hopper];
-
-    /// The generation of its `mma.sync` kernels, if it has any.
-    pub(super) fn generation(self) -> Option<Generation> {
-        match self {
-            Self::Basic => None,
-            Self::Turing => Some(Generation::Turing),
-            Self::Ampere | Self::Hopper => Some(Generation::Ampere),
-        }
-    }
-
-    fn runs_on(self, info: &GpuInfo) -> bool {
-        match self {
-            Self::Basic | Self::Turing => true,
-            Self::Ampere => info.compute_capability >= (8, 0),
-            Self::Hopper => info.compute_capability == (9, 0),
-        }
-    }
-}
-
-impl fmt::Display for KernelSet {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Basic => "basic",
-            Self::Turing => "turing",
-            Self::Ampere => "ampere",
-            Self::Hopper => "hopper",
-        })
-    }
-}
-
-impl FromStr for KernelSet {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let unknown = || {
-            Error::Invalid(format!("there is no kernel set {name:?}: try basic, turing, ampere or hopper"))
-        };
-        Self::ALL.iter().copied().find(|set| set.to_string() == name).ok_or_else(unknown)
-    }
-}
 
 /// What a GPU is.
 #[derive(Clone, Debug)]
@@ -131,8 +72,7 @@ impl Gpu {
     }
 
     fn new(stream: Option<Arc<Stream>>, info: GpuInfo) -> Self {
-        let kernels =
-            KernelSet::ALL.iter().copied().rfind(|set| set.runs_on(&info)).unwrap_or(KernelSet::Basic);
+        let kernels = KernelSet::best_for(&info);
         Self { stream, info: Arc::new(info), kernels, sync: false }
     }
 

@@ -21,6 +21,7 @@ mod driver;
 mod foreign;
 mod gpu;
 mod images;
+mod kernel_set;
 mod launch;
 mod memory;
 mod ops;
@@ -28,7 +29,8 @@ mod tensor;
 mod tensor_map;
 mod transfer;
 
-pub use self::gpu::{Gpu, GpuInfo, KernelSet};
+pub use self::gpu::{Gpu, GpuInfo};
+pub use self::kernel_set::KernelSet;
 #[doc(hidden)]
 pub use self::{
     foreign::Launch,

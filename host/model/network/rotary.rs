@@ -5,8 +5,8 @@ use crate::model::description::{InputWeights, Rotary, TowerWeights};
 /// The longest wave, in units of the shortest.
 const TEMPERATURE: f64 = 10_000.0;
 
-/// What [`Backend::rotated_linear`](crate::backend::Backend::rotated_linear) takes, if the tower has such
-/// positions. The first half of a head's pairs turn with a patch's column, and the rest with its row.
+/// What [`Finish::Rotate`](crate::backend::Finish::Rotate) takes, if the tower has such positions.
+/// The first half of a head's pairs turn with a patch's column, and the rest with its row.
 pub fn turns(tower: &TowerWeights) -> Option<Vec<f32>> {
     let (Some(Rotary { first, span }), InputWeights::Patches { geometry, class_token, .. }) =
         (tower.rotary, &tower.input)
