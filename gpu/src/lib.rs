@@ -11,7 +11,7 @@
     no_std,
     feature(asm_const, asm_experimental_arch, register_attr),
     register_attr(nvvm_internal),
-    // Each PTX module holds one kernel set, and leaves the others' code unused.
+    // Each PTX module holds the kernels of one architecture, and leaves the others' code unused.
     allow(dead_code, unused_imports, unused_macros, unused_attributes, improper_ctypes_definitions)
 )]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]

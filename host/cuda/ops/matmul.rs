@@ -17,11 +17,11 @@ pub enum MatmulRung {
     Naive,
     Tiled,
     Register,
-    /// f16 only, with no asynchronous copies.
+    /// On tensor cores, so not for f32, and with no asynchronous copies.
     MmaTuring,
-    /// f16 only.
+    /// Not for f32.
     Mma,
-    /// f16 only, with N and K multiples of 8. With no shape, the quickest one.
+    /// Not for f32, and with N and K multiples of 8. With no shape, the quickest one.
     Wgmma(Option<Shape>),
 }
 

@@ -13,12 +13,25 @@ use crate::jobs::collect::describe::Pending;
 use crate::jobs::samples::{self, Item};
 use crate::store::{Detail, Row, Snapshot};
 use crate::vector::dot;
-use crate::{Engine, Error, Result};
+use crate::{Engine, Error, Precision, Result};
 
-/// One image's embeddings are this close, on any two devices.
-const SAME_IMAGE: f32 = 0.9999;
-/// An archive is held to that on average, as one of its thousands of images may fall a little short.
-const LEAST_IN_ARCHIVE: f32 = 0.999;
+/// The cosines between one image's embeddings, on any two devices.
+struct SameImage {
+    /// A loose image is held to this, and an archive's images are on average.
+    usual: f32,
+    /// One of an archive's thousands of images may fall short of the usual, but not of this.
+    least: f32,
+}
+
+impl SameImage {
+    fn of(precision: Precision) -> Self {
+        match precision {
+            Precision::F16 => Self { usual: 0.9999, least: 0.999 },
+            // The smallest difference makes later layers round otherwise, so each run has an error of its own.
+            Precision::Int8 => Self { usual: 0.998, least: 0.996 },
+        }
+    }
+}
 
 /// A row of a lost file. There may be millions, so its texts are kept as hashes.
 struct Stored {
@@ -32,7 +45,7 @@ struct Stored {
 struct Score {
     rows: usize,
     matched: usize,
-    /// The sum of what the matched rows' cosines have over [`SAME_IMAGE`].
+    /// The sum of what the matched rows' cosines have over [`SameImage::usual`].
     margin: f32,
 }
 
@@ -46,7 +59,7 @@ pub(super) fn confirmed<'a>(
     if guesses.is_empty() {
         return Ok(guesses);
     }
-    let hasher = RandomState::new();
+    let (hasher, same) = (RandomState::new(), SameImage::of(engine.precision()));
     let texts =
         |row: &Row| [&row.caption, &row.json].map(|text| text.as_ref().map(|text| hasher.hash_one(text)));
     let guess_of: HashMap<_, _> =
@@ -75,9 +88,9 @@ pub(super) fn confirmed<'a>(
         // Version 1 passed over some sidecars, so a text that a row lacks is no difference.
         let same_texts =
             before.texts.iter().zip(texts(&now.row)).all(|(&old, new)| old.is_none() || old == new);
-        if same_texts && cosine >= LEAST_IN_ARCHIVE {
+        if same_texts && cosine >= same.least {
             scores[before.guess].matched += 1;
-            scores[before.guess].margin += cosine - SAME_IMAGE;
+            scores[before.guess].margin += cosine - same.usual;
         }
         Ok::<_, Error>(())
     })?;
