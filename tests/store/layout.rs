@@ -93,14 +93,19 @@ fn another_model_or_number_of_shards_is_refused() {
 
 #[test]
 fn weights_that_end_in_zeros_store_nothing() {
-    for (model, twentieths) in [("tiny-clip", 2), ("tiny-siglip", 2), ("tiny-siglip", 1), ("tiny-clip", 15)] {
+    let of_transformers = [("tiny-clip", 2), ("tiny-siglip", 2), ("tiny-siglip", 1), ("tiny-clip", 15)];
+    for (model, twentieths) in
+        [("families/timm-siglip", 2), ("families/pe-core", 2)].into_iter().chain(of_transformers)
+    {
         let sandbox = Sandbox::new();
         sandbox.write_all("in", &samples(0..2));
         sandbox.copy(fixture(model), "model");
-        let mut weights = fs::read(sandbox.path("model/model.safetensors")).unwrap();
+        let is_weights = |file: &std::path::PathBuf| file.extension().is_some_and(|end| end == "safetensors");
+        let file = sandbox.files("model").into_iter().find(is_weights).unwrap();
+        let mut weights = fs::read(&file).unwrap();
         let sound = weights.len() - weights.len() / 20 * twentieths;
         weights[sound..].fill(0);
-        sandbox.write("model/model.safetensors", weights);
+        sandbox.write(file, weights);
         sandbox
             .run("embed in --out out --model model")
             .refused("model.safetensors: damaged: it ends in zeros");

@@ -81,13 +81,13 @@ impl Layout {
         if repository.has_scheme() {
             return Ok(Self::OpenClip);
         }
+        let cached = repository.local(open_clip).or_else(|| repository.local(modules));
         let config = match repository.optional(transformers) {
             // A cache that another library filled does not say whether the model has this file.
-            Err(_) if repository.local(open_clip).or_else(|| repository.local(modules)).is_some() => None,
+            Err(_) if !repository.was_busy() && cached.is_some() => None,
             path => path?.as_deref().map(Object::read).transpose()?,
         };
         let Some(config) = config else {
-            let cached = repository.local(open_clip).or_else(|| repository.local(modules));
             let path = cached.map_or_else(|| repository.first_of(&CONFIGURATIONS), Ok)?;
             return Ok(if path.ends_with(open_clip) { Self::OpenClip } else { Self::SentenceTransformers });
         };

@@ -113,6 +113,11 @@ impl Repository {
         }
     }
 
+    /// Whether the hub failed in a way that passes. Then it is better to ask again than to guess from the cache.
+    pub(crate) fn was_busy(&self) -> bool {
+        matches!(&self.source, Source::Hub(hub) if hub.was_busy())
+    }
+
     /// One of several files that would each do: the first that is on this machine, or else the first
     /// that can be downloaded.
     pub(crate) fn first_of(&self, names: &[&str]) -> Result<PathBuf> {

@@ -94,9 +94,11 @@ fn an_older_cache_loads_without_the_hub() {
         fs::copy(fixture(SIGLIP).join(name), snapshot.join(name)).unwrap();
     }
     hub.state().busy = Some(PROCESSOR);
-    for offline in [true, false] {
-        assert_eq!(embed(&hub, offline, &[ID]), Ok(from_folder(&hub, 0)));
-    }
+    assert_eq!(embed(&hub, true, &[ID]), Ok(from_folder(&hub, 0)));
+    assert!(
+        embed(&hub, false, &[ID]).unwrap_err().contains("429"),
+        "a busy hub does not say that it is absent"
+    );
     // Nearly every model has this one, so it is never guessed to be absent.
     fs::remove_file(snapshot.join(TOKENIZER_CONFIG)).unwrap();
     assert!(embed(&hub, true, &[ID]).unwrap_err().contains(TOKENIZER_CONFIG));

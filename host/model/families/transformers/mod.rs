@@ -35,10 +35,10 @@ pub fn sources_v1(
 }
 
 /// A file of settings that few models have. A cache that another program filled may not say whether this
-/// model has it, and must still load when the hub cannot say either.
+/// model has it, and must still load where the hub is out of reach.
 fn rare_file(repository: &Repository, name: &str) -> Result<Option<Object>> {
     match repository.optional(name) {
-        Err(_) if Checkpoint::is_local(repository) => Ok(None),
+        Err(_) if !repository.was_busy() && Checkpoint::is_local(repository) => Ok(None),
         path => path?.as_deref().map(Object::read).transpose(),
     }
 }

@@ -239,8 +239,8 @@ fn safetensors_layouts(file: &[u8]) -> Result<Vec<(String, Layout)>, String> {
         error => format!("not a safetensors file: {error}"),
     })?;
     let data = size_of::<u64>() + header_length;
-    // The end of a table of embeddings may be unused.
-    let ends_in_a_table = metadata.offset_keys().last().is_some_and(|name| name.contains("embed"));
+    // The last tokens of a vocabulary may be unused.
+    let ends_in_a_table = metadata.offset_keys().last().is_some_and(|name| name.contains("token_embedding"));
     if !ends_in_a_table && file.ends_with(&[0; UNWRITTEN_BYTES]) {
         return Err("damaged: it ends in zeros, as an unfinished copy does".into());
     }

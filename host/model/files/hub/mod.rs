@@ -11,6 +11,8 @@ mod transfer;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ureq::http::Method;
 
@@ -42,6 +44,8 @@ pub struct Hub {
     commit: OnceLock<String>,
     cache: Cache,
     client: Client,
+    /// Whether a download has failed that may well succeed later.
+    was_busy: AtomicBool,
 }
 
 impl Hub {
@@ -59,7 +63,14 @@ impl Hub {
         let is_commit = revision.len() == 40 && revision.bytes().all(|digit| digit.is_ascii_hexdigit());
         let commit = if is_commit { Some(revision.to_lowercase()) } else { cache.commit(revision) };
         let commit = commit.map(OnceLock::from).unwrap_or_default();
-        Ok(Self { id: id.into(), revision: revision.into(), commit, cache, client: Client::new(settings) })
+        Ok(Self {
+            id: id.into(),
+            revision: revision.into(),
+            commit,
+            cache,
+            client: Client::new(settings),
+            was_busy: false.into(),
+        })
     }
 
     /// The model at each commit in the cache, offline.
@@ -77,6 +88,10 @@ impl Hub {
         self.commit.get().map(String::as_str)
     }
 
+    pub fn was_busy(&self) -> bool {
+        self.was_busy.load(Relaxed)
+    }
+
     pub fn cached(&self, name: &str) -> Option<PathBuf> {
         self.cache.file(self.commit()?, name)
     }
@@ -86,7 +101,9 @@ impl Hub {
         if self.commit().is_some_and(|commit| self.cache.is_known_missing(commit, name)) {
             return Ok(None);
         }
-        self.fetch(name).map_err(|failure| match failure {
+        let fetched = self.fetch(name);
+        self.was_busy.fetch_or(matches!(fetched, Err(Failure::Passing { .. })), Relaxed);
+        fetched.map_err(|failure| match failure {
             Failure::Passing { cause, .. } | Failure::Lasting(cause) => Error::Unreachable {
                 model: self.id.clone(),
                 cause: format!("{name} is not in the cache, and {cause}"),
