@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use ferroclip::Engine;
 use ferroclip::unstable::source::Inputs;
 use ferroclip::unstable::{
-    Store, Tally, Writer, check_model, collect, follow_moves, open_writer, precision_of, revision_of,
-    share_rule,
+    Store, Tally, Writer, check_model, collect, count_changed, follow_moves, open_writer, precision_of,
+    revision_of, share_rule,
 };
 use indicatif::{HumanDuration, ProgressBar};
 
@@ -29,6 +29,12 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
         None => shared.load()?,
     };
     let (writer, inputs) = open(out, &engine, inputs.clone())?;
+    let changed = count_changed(&writer, &inputs)?;
+    if changed > 0 {
+        output::warning(format!(
+            "{changed} changed since they were embedded, and keep their old rows (see `index`)"
+        ));
+    }
     let tally = embed(writer, &engine, &inputs, Tally::default())?;
     images::expect_some(&inputs, total(&tally))?;
     conclude(&tally)

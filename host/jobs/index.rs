@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::digests::DigestSet;
 use super::files::{input, is_missing, is_mount, stamp_file, walk};
 use super::moves::rebased;
-use crate::input::source::{Entry, Failure, Inputs, Origin, Trees};
+use crate::input::source::{Entry, Failure, Inputs, Origin, Trees, describes_images};
 use crate::store::{Detail, FolderMoves, Row, Snapshot, Writer};
 use crate::{Error, Result};
 
@@ -108,6 +108,8 @@ struct Survey {
     listed: DigestSet,
     /// The same, each with its sizes and modification times.
     stamped: DigestSet,
+    /// The same, as they would be if no sidecar or metadata were excluded.
+    stamped_in_full: DigestSet,
     /// Files and folders that could not be looked at.
     unknown: Trees,
     excluded: Trees,
@@ -157,6 +159,14 @@ impl Survey {
                 _ => {}
             }
         });
+        if survey.excluded.0.iter().any(|file| describes_images(file)) {
+            walk(&folder.without_globs(), |entry| {
+                if let Some((origin, Ok(stamp))) = input(&entry).map(|(origin, stamp)| (origin, stamp())) {
+                    survey.stamped_in_full.insert((&origin.file, stamp.times()));
+                }
+            });
+        }
+        survey.stamped_in_full.seal();
         survey.listed.seal();
         survey.stamped.seal();
         Ok(survey)
@@ -171,7 +181,7 @@ impl Survey {
         let file = moved.as_deref().unwrap_or(file);
         if !self.root.cover(file) {
             Finding::Elsewhere
-        } else if self.excluded.cover(file) {
+        } else if self.excluded.cover(file) || self.stamped_in_full.contains((file, row.stamp.times())) {
             Finding::Excluded
         } else if self.unknown.cover(file) {
             Finding::Unknown

@@ -1,5 +1,6 @@
 //! What `embed --out`, `index` and `search` do: they bring inputs, a model and a store together.
 
+mod changes;
 mod collect;
 mod digests;
 mod files;
@@ -12,6 +13,7 @@ pub mod samples;
 mod search;
 mod thumbnails;
 
+pub use changes::count_changed;
 pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
 pub(crate) use gallery::{GALLERY_STYLE, THUMBNAIL_SIDE};

@@ -176,11 +176,14 @@ fn cost_of(rows: usize) -> [f64; 2] {
 
 #[test]
 fn ten_times_the_rows_take_little_more_memory() {
-    let [[time, memory], [more_time, more_memory]] = [1000, 10_000].map(cost_of);
-    println!("{time} to {more_time} ticks, {memory} to {more_memory} kB");
-    assert!(more_memory <= 1.2 * memory, "{memory} to {more_memory} kB");
-    // Processor time on a busy machine is good only for catching growth of a higher order.
-    assert!(more_time <= 20.0 * time, "{time} to {more_time} ticks");
+    let is_quick = |_| {
+        let [[time, memory], [more_time, more_memory]] = [1000, 10_000].map(cost_of);
+        println!("{time} to {more_time} ticks, {memory} to {more_memory} kB");
+        assert!(more_memory <= 1.2 * memory, "{memory} to {more_memory} kB");
+        more_time <= 11.0 * time
+    };
+    // Processor time varies on a busy machine.
+    assert!((0..5).any(is_quick));
 }
 
 fn folder_with(name: &str, metadata: impl AsRef<[u8]>) -> Sandbox {
@@ -278,4 +281,46 @@ fn editing_a_line_of_metadata_changes_one_image() {
     sandbox.write("in/metadata.csv", "file_name,text\nsub/b.png,wolf\na.png,cat\n");
     sandbox.run("index in --index out").counts(1, 1, 0);
     assert_eq!(cells(&sandbox, "caption id"), json!([["cat", 7], ["wolf", null]]));
+}
+
+const TABLE: &str = "file_name,text\na.png, \"cat\"\nsub/b.png,dog\n";
+
+#[test]
+fn metadata_that_a_shell_names_describes_the_folders_beside_it() {
+    let sandbox = folder_with("metadata.csv", TABLE);
+    sandbox.run("embed in/sub in/metadata.csv in/a.png --out out").counts(2, 0, 0);
+    assert_eq!(cells(&sandbox, "caption"), json!([["dog"], ["cat"]]));
+    sandbox.run("index in --index out").counts(0, 2, 0);
+
+    let far_away = sandbox.run("embed in/sub/b.png in/metadata.csv --out other");
+    assert_eq!(notes(&far_away), ["1 not read: 1 .csv"]);
+}
+
+#[test]
+fn metadata_that_cannot_be_read_neither_stores_nor_costs_a_row() {
+    let sandbox = folder_with("metadata.csv", TABLE);
+    for input in ["in", "in/a.png", "in/metadata.csv in/sub"] {
+        let run = sandbox.run(&format!("embed {input} --out out --caption-column typo"));
+        run.counts(0, 0, 1);
+        assert!(
+            run.stderr.contains("metadata.csv can be read, or is excluded: no column is named typo"),
+            "{run:?}"
+        );
+    }
+    sandbox.run("embed in --out out").counts(2, 0, 0);
+    sandbox.run("index in --index out --caption-column typo").counts(0, 0, 1);
+    assert_eq!(cells(&sandbox, "caption"), json!([["cat"], ["dog"]]));
+    sandbox.run("embed in --out bare --caption-column typo --exclude metadata.csv").counts(2, 0, 0);
+}
+
+#[test]
+fn excluding_what_describes_an_image_does_not_cost_it_its_row() {
+    let sandbox = folder_with("metadata.csv", TABLE);
+    sandbox.write("in/a.json", r#"{"id": 7}"#);
+    sandbox.run("index in --index out").counts(2, 0, 0);
+    for glob in ["*.csv", "*.json"] {
+        sandbox.run(&format!("index in --index out --exclude {glob}")).counts(0, 2, 0);
+        assert_eq!(cells(&sandbox, "caption id"), json!([["cat", 7], ["dog", null]]));
+    }
+    sandbox.run("index in --index out --exclude *.json --forget-excluded").counts(1, 1, 0);
 }

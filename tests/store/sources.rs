@@ -289,6 +289,32 @@ fn other_kinds_of_file_are_counted_by_extension_and_a_store_is_no_input() {
 }
 
 #[test]
+fn what_a_shell_names_beside_images_and_tars_is_counted_and_not_bad() {
+    let sandbox = Sandbox::new();
+    sandbox.write("cat.png", image(0));
+    sandbox.write("00000.tar", tar(&samples([1])));
+    ["cat.xmp", "cat.png.json", "00000_stats.json", "notes.txt"]
+        .iter()
+        .for_each(|name| sandbox.write(name, "{}"));
+    let run = sandbox.run("embed 00000.tar 00000_stats.json cat.png cat.png.json cat.xmp --out out");
+    run.counts(2, 0, 0);
+    assert_eq!(notes(&run), ["3 not read: 2 .json, 1 .xmp"]);
+    sandbox.run("embed cat.png notes.txt --out out").counts(0, 1, 1);
+}
+
+#[test]
+fn a_file_that_changed_is_not_skipped_in_silence() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/a.png", image(0));
+    sandbox.write("in/a.tar", tar(&samples(1..3)));
+    sandbox.run("embed in --out out").counts(3, 0, 0);
+    assert!(!sandbox.run("embed in --out out").stderr.contains("changed"));
+    sandbox.write("in/a.png", image(3));
+    sandbox.backdate("in/a.png");
+    assert!(sandbox.run("embed in --out out").stderr.contains("1 changed since they were embedded"));
+}
+
+#[test]
 fn classify_averages_its_templates_and_keeps_the_top_labels() {
     let sandbox = Sandbox::new();
     sandbox.write("0.png", image(0));

@@ -183,8 +183,12 @@ fn members_are_excluded_and_counted_as_files_are() {
 
 #[test]
 fn a_series_of_tars_is_shared_evenly() {
-    let sandbox = Sandbox::new();
-    (0..16).for_each(|n| sandbox.write(format!("in/train-{n:05}-of-00016.tar"), tar(&samples([n]))));
-    (0..4).for_each(|shard| sandbox.run(&format!("embed in --out out --shard {shard}/4")).counts(4, 0, 0));
-    sandbox.assert_holds("out", 0..16);
+    for (name, input) in [("in/train-#-of-00016.tar", "in"), ("#/data.tar", "{00000..00015}/data.tar")] {
+        let sandbox = Sandbox::new();
+        (0..16).for_each(|n| sandbox.write(name.replace('#', &format!("{n:05}")), tar(&samples([n]))));
+        for shard in 0..4 {
+            sandbox.run(&format!("embed {input} --out out --shard {shard}/4")).counts(4, 0, 0);
+        }
+        sandbox.assert_holds("out", 0..16);
+    }
 }

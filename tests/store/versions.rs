@@ -152,7 +152,7 @@ fn whatever_else_makes_embeddings_differ_is_refused() {
     let manifest = read_json(&sandbox, "out/manifest.json");
     for (field, value, cause) in [
         ("precision", json!("fp8"), "another precision: fp8, not the default"),
-        ("patches", json!(576), "another number of patches: 576, not the default"),
+        ("patches", json!(576), "only a NaFlex model takes a number of patches"),
         ("crop", json!("none"), "unknown field `crop`"),
     ] {
         let mut changed = manifest.clone();

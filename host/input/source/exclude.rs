@@ -57,6 +57,10 @@ impl Exclusions {
         Self { globs: Vec::new(), take_trash: true }
     }
 
+    pub(super) fn without_globs(&self) -> Self {
+        Self { globs: Vec::new(), take_trash: self.take_trash }
+    }
+
     /// Whether to leave out what `folder` holds at the path `inside`.
     pub(super) fn cover(&self, folder: &Origin, inside: &OsStr, is_folder: bool) -> bool {
         let is_trash = match is_folder {

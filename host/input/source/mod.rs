@@ -18,6 +18,7 @@ mod listing;
 mod loose;
 mod metadata;
 mod name;
+mod named;
 mod origin;
 mod pattern;
 mod reader;
@@ -141,6 +142,11 @@ impl Inputs {
         Self { only: Some(files.into()), left_out: Arc::default(), ..self.clone() }
     }
 
+    /// The same inputs, with what their globs exclude.
+    pub(crate) fn without_globs(&self) -> Self {
+        self.clone().with_exclusions(self.exclusions.without_globs())
+    }
+
     /// Whether to leave out this `member` of `tar`.
     pub(crate) fn excludes_member(&self, tar: &Origin, member: &Path) -> bool {
         self.exclusions.of_members(tar)(member.as_os_str().as_encoded_bytes())
@@ -210,6 +216,12 @@ impl Inputs {
             ControlFlow::Continue(())
         })
     }
+}
+
+/// Whether a file's name is that of a sidecar, or of a folder's metadata.
+pub(crate) fn describes_images(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+    matches!(name::Role::of(name), name::Role::Sidecar(_)) || metadata::is_metadata(name)
 }
 
 fn too_large(limit: u64) -> io::Error {

@@ -1,6 +1,7 @@
 //! A fixed share of the input. Who owns a file depends on its name alone, so shards agree without
 //! talking, and a file added later moves no other. The rule is part of the storage format.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -45,6 +46,16 @@ impl Shard {
         crc32fast::hash(relative.as_os_str().as_bytes()) % self.count == self.index
     }
 
+    /// For an archive that the user named. In `{0..15}/data.tar` it is the folders that are numbered.
+    pub(super) fn owns_named_archive(self, path: &Path) -> bool {
+        let [file, folder] =
+            [Some(path), path.parent()].map(|path| path.and_then(Path::file_name).unwrap_or_default());
+        if self.rule == ShareRule::Version1 || has_digit(file) || !has_digit(folder) {
+            return self.owns_archive(file.as_ref());
+        }
+        self.owns_archive([folder, file].join("-".as_ref()).as_ref())
+    }
+
     /// Archives are few, so a hash would share them unevenly: numbered ones are dealt out in turn.
     pub(super) fn owns_archive(self, relative: &Path) -> bool {
         let (folder, file) = name::split_folder(relative.as_os_str().as_bytes());
@@ -65,6 +76,10 @@ impl Shard {
         let sum: u32 = numbers.iter().map(|digits| digits.iter().fold(0, append)).sum();
         (first_turn % self.count + sum) % self.count == self.index
     }
+}
+
+fn has_digit(name: &OsStr) -> bool {
+    name.as_bytes().iter().any(u8::is_ascii_digit)
 }
 
 /// Hugging Face ends some names with a hash, whose digits are no serial number.

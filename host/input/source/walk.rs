@@ -10,7 +10,7 @@ use super::loose::Loose;
 use super::metadata::{self, Metadata, is_metadata};
 use super::name::{self, Role};
 use super::sidecars::{Pairing, Sidecar, Sidecars};
-use super::{Failure, Inputs, Origin, absolute, content};
+use super::{Failure, Inputs, Origin, absolute, content, named};
 
 /// What a walk comes across. Sidecars and metadata come as parts of their images.
 pub(crate) enum Entry {
@@ -35,6 +35,9 @@ impl Trees {
     }
 }
 
+/// A folder's metadata, or why some of it cannot be read.
+type Tables = Result<Vec<Metadata>, String>;
+
 /// A walk over any number of paths that meets no file twice.
 pub(super) struct Walk<'a> {
     inputs: &'a Inputs,
@@ -47,8 +50,10 @@ pub(super) struct Walk<'a> {
     excluded: HashSet<PathBuf>,
     /// The metadata of the folders that the walk is in, outermost first.
     metadata: Vec<Metadata>,
-    /// The folder of the last image that was named, with its metadata.
-    beside_named: (PathBuf, Vec<Metadata>),
+    /// The folder of the last path that was named, with its metadata.
+    beside_named: (PathBuf, Tables),
+    /// The folders whose metadata was named along with something else in them, as `data/*` does.
+    named_tables: HashSet<PathBuf>,
     /// The rows of metadata for which the walk met no image.
     pub unmatched_rows: u64,
 }
@@ -59,8 +64,21 @@ impl<'a> Walk<'a> {
         described: bool,
         visit: &'a mut dyn FnMut(Entry) -> ControlFlow<()>,
     ) -> Self {
-        let (entered, excluded, metadata, beside_named) = Default::default();
-        Self { inputs, described, visit, entered, excluded, metadata, beside_named, unmatched_rows: 0 }
+        let (entered, excluded, metadata) = Default::default();
+        let beside_named = (PathBuf::new(), Ok(Vec::new()));
+        // Only a walk that reads metadata takes all the paths, so the others must not look at them all.
+        let named_tables = if described { named::folders_with_tables(&inputs.paths) } else { HashSet::new() };
+        Self {
+            inputs,
+            described,
+            visit,
+            entered,
+            excluded,
+            metadata,
+            beside_named,
+            named_tables,
+            unmatched_rows: 0,
+        }
     }
 
     /// Visits a path that the user named.
@@ -88,7 +106,7 @@ impl<'a> Walk<'a> {
             };
         }
         if path.is_dir() {
-            return if reached { Continue(()) } else { self.folder(&origin, &origin.file, Path::new("")) };
+            return if reached { Continue(()) } else { self.named_folder(origin) };
         }
 
         let bytes = name.as_os_str().as_bytes();
@@ -106,11 +124,16 @@ impl<'a> Walk<'a> {
             return Continue(());
         }
         match role {
-            Role::Archive => self.visit_if(shard.owns_archive(name), Entry::Archive(origin)),
+            Role::Archive => self.visit_if(shard.owns_named_archive(path), Entry::Archive(origin)),
             // What is missing and has no image's name may be a mistyped folder, which every shard would miss.
             _ if !shard.owns_file(name) && (kind.is_some() || role == Role::Image) => Continue(()),
             _ if is_raw_or_video => (self.visit)(Entry::Unread(origin)),
-            _ if kind.is_some() && (is_metadata(bytes) || is_sidecar(path)) => Continue(()),
+            _ if kind.is_none() => self.named_image(origin),
+            _ if is_metadata(bytes) && self.described && !reached && !self.is_beside_named_table(&origin) => {
+                (self.visit)(Entry::Unread(origin))
+            }
+            _ if is_metadata(bytes) || named::is_sidecar(path) => Continue(()),
+            Role::Other if named::is_companion(path) => self.visit_if(!reached, Entry::Unread(origin)),
             _ => self.named_image(origin),
         }
     }
@@ -119,21 +142,54 @@ impl<'a> Walk<'a> {
     fn named_image(&mut self, origin: Origin) -> ControlFlow<()> {
         let mut image = Loose { origin, sidecars: Sidecars::default(), record: None };
         if self.described {
-            let Origin { given, file, .. } = &image.origin;
-            image.sidecars = Sidecar::ALL.map(|sidecar| with_extension(file, sidecar.extension()));
-            let folder = file.parent().unwrap_or(file);
-            if self.beside_named.0 != folder {
-                self.beside_named = (folder.into(), Vec::new());
-                for name in metadata::FILE_NAMES.into_iter().filter(|name| folder.join(name).is_file()) {
-                    let table =
-                        Origin { given: given.with_file_name(name), file: folder.join(name), member: None };
-                    let table = self.read_metadata(table, true)?;
-                    self.beside_named.1.extend(table);
+            let file = &image.origin.file;
+            image.sidecars = Sidecar::ALL.map(|sidecar| named::with_extension(file, sidecar.extension()));
+            match self.tables_beside(&image.origin)? {
+                Ok(tables) => image.record = tables.iter_mut().rev().find_map(|table| table.record(file)),
+                Err(cause) => {
+                    let failure = image.origin.failure(cause);
+                    return (self.visit)(Entry::Failed(failure));
                 }
             }
-            image.record = self.beside_named.1.iter_mut().rev().find_map(|table| table.record(file));
         }
         (self.visit)(Entry::Image(image))
+    }
+
+    fn named_folder(&mut self, origin: Origin) -> ControlFlow<()> {
+        if !self.is_beside_named_table(&origin) {
+            return self.folder(&origin, &origin.file, Path::new(""));
+        }
+        self.metadata = match self.tables_beside(&origin)? {
+            Ok(tables) => std::mem::take(tables),
+            Err(cause) => {
+                let failure = origin.failure(cause);
+                return (self.visit)(Entry::Failed(failure));
+            }
+        };
+        self.folder(&origin, &origin.file, Path::new(""))?;
+        self.beside_named.1 = Ok(std::mem::take(&mut self.metadata));
+        Continue(())
+    }
+
+    fn is_beside_named_table(&self, origin: &Origin) -> bool {
+        origin.file.parent().is_some_and(|folder| self.named_tables.contains(folder))
+    }
+
+    /// The metadata of the folder that a named path is in.
+    fn tables_beside(&mut self, Origin { given, file, .. }: &Origin) -> ControlFlow<(), &mut Tables> {
+        let folder = file.parent().unwrap_or(file);
+        if self.beside_named.0 != folder {
+            let mut tables = Vec::new();
+            for name in metadata::FILE_NAMES {
+                let table =
+                    Origin { given: given.with_file_name(name), file: folder.join(name), member: None };
+                if table.file.is_file() && !self.inputs.exclusions.cover_named(&table) {
+                    tables.extend(self.read_metadata(table, true)?.transpose());
+                }
+            }
+            self.beside_named = (folder.into(), tables.into_iter().collect());
+        }
+        Continue(&mut self.beside_named.1)
     }
 
     /// `real` is the folder's path with links resolved, and `relative` its path below the named one.
@@ -156,9 +212,17 @@ impl<'a> Walk<'a> {
             if entry.kind == Kind::File && is_metadata(name.as_bytes()) && !excluded[index] {
                 accounted[index] = true;
                 let is_own = shard.owns_file(&relative.join(name));
-                if let Some(table) = self.read_metadata(folder.join(name), is_own)? {
-                    self.metadata.push(table);
-                    is_own_table.push(is_own);
+                match self.read_metadata(folder.join(name), is_own)? {
+                    Ok(None) => {}
+                    Ok(Some(table)) => {
+                        self.metadata.push(table);
+                        is_own_table.push(is_own);
+                    }
+                    // Rows that were stored without their captions would stay so.
+                    Err(cause) => {
+                        self.metadata.truncate(outer_tables);
+                        return (self.visit)(Entry::Failed(folder.failure(cause)));
+                    }
                 }
             }
         }
@@ -224,9 +288,13 @@ impl<'a> Walk<'a> {
     }
 
     /// Every shard needs the rows, but one is enough to `report` on the file.
-    fn read_metadata(&mut self, origin: Origin, report: bool) -> ControlFlow<(), Option<Metadata>> {
+    fn read_metadata(
+        &mut self,
+        origin: Origin,
+        report: bool,
+    ) -> ControlFlow<(), Result<Option<Metadata>, String>> {
         if !self.described {
-            return Continue(None);
+            return Continue(Ok(None));
         }
         let (table, remark) = match Metadata::read(&origin.file, self.inputs.caption_column.as_deref()) {
             Ok(Some(table)) => {
@@ -234,10 +302,13 @@ impl<'a> Walk<'a> {
                 (Some(table), fault)
             }
             Ok(None) => (None, Some(Entry::Unread(origin))),
-            Err(cause) => (None, Some(Entry::Failed(origin.failure(cause)))),
+            Err(cause) => {
+                let name = origin.file.file_name().unwrap_or_default().display();
+                return Continue(Err(format!("left out until {name} can be read, or is excluded: {cause}")));
+            }
         };
         remark.map_or(Continue(()), |remark| self.visit_if(report, remark))?;
-        Continue(table)
+        Continue(Ok(table))
     }
 
     fn visit_if(&mut self, owned: bool, entry: Entry) -> ControlFlow<()> {
@@ -263,16 +334,4 @@ fn pair(listing: &Listing, excluded: &[bool]) -> (Vec<Sidecars<u32>>, Vec<bool>)
     let mut is_sidecar = vec![false; excluded.len()];
     sidecars.iter().flatten().flatten().for_each(|&index| is_sidecar[index as usize] = true);
     (sidecars, is_sidecar)
-}
-
-/// Another file of the same stem as `path`, if there is one.
-fn with_extension(path: &Path, extension: &str) -> Option<PathBuf> {
-    let spellings = [path.with_extension(extension), path.with_extension(extension.to_uppercase())];
-    spellings.into_iter().find(|other| other != path && other.is_file())
-}
-
-/// `photos/*` names sidecars too, which are no failed images.
-fn is_sidecar(path: &Path) -> bool {
-    matches!(Role::of(path.as_os_str().as_bytes()), Role::Sidecar(_))
-        && name::IMAGE_EXTENSIONS.into_iter().any(|extension| with_extension(path, extension).is_some())
 }

@@ -129,7 +129,12 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
 }
 
 fn cells(record: &StringRecord) -> impl Iterator<Item = &str> {
-    record.iter().map(|cell| cell.trim_matches(is_blank))
+    record.iter().map(|cell| {
+        let trimmed = cell.trim_matches(is_blank);
+        // In `a.png, "cat"` the space hides the quotes from the reader.
+        let unquoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        unquoted.filter(|text| cell.starts_with(' ') && !text.contains('"')).unwrap_or(trimmed)
+    })
 }
 
 fn has_thousands_point(cell: &str) -> bool {

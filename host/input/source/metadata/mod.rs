@@ -59,8 +59,8 @@ impl Metadata {
             let mut columns = BTreeSet::new();
             columns.extend(keys);
             let columns: Vec<&str> = columns.iter().map(String::as_str).collect();
-            let mentions_file_names = text.contains("file_name");
-            if !columns.iter().any(|column| is_file_name(column)) && !mentions_file_names {
+            let is_all_broken = columns.is_empty() && text.contains("file_name");
+            if !columns.iter().any(|column| is_file_name(column)) && !is_all_broken {
                 return Ok(None);
             }
             let caption = if columns.is_empty() { None } else { caption_column(&columns, chosen_column)? };
