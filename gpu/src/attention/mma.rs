@@ -69,7 +69,8 @@ impl Loader<'_> {
         while packet < count * CHUNKS as u32 {
             let (token, chunk) = (packet / CHUNKS as u32, packet % CHUNKS as u32);
             let valid = (first + token < self.head.tokens) & (8 * chunk < self.head_size);
-            let (to, from) = (to.at(token, chunk), from.at((first + token) * self.head.pitch + 8 * chunk));
+            let to = to.at(token, chunk);
+            let from = from.at((first + token) * self.head.pitch + 8 * chunk);
             match self.generation {
                 Generation::Ampere => arch::copy_async(to, from, valid),
                 Generation::Turing => to.store(0, if valid { from.load(0) } else { Packet::ZERO }),
@@ -85,12 +86,19 @@ impl Loader<'_> {
         self.fill(buffer.skip(FULL_STEP), self.head.values, first, FULL_STEP);
     }
 
+    /// Closes a group of copies, for [`Self::wait`].
+    #[inline(always)]
+    fn commit(self) {
+        if self.generation == Generation::Ampere {
+            arch::commit_copies();
+        }
+    }
+
     /// Waits until all that the block has copied is there, and every warp is done with what it read.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]
     fn wait(self) {
         if self.generation == Generation::Ampere {
-            arch::commit_copies();
             arch::wait_copies::<0>();
         }
         arch::sync_block();
@@ -146,8 +154,8 @@ fn attention<const CHUNKS: usize>(p: &Attention<Half>, generation: Generation) {
     }
     let (loader, copies_ahead) =
         (Loader { generation, head: &head, head_size: p.head_size }, buffers(generation) == 2);
-    let buffer =
-        |step: u32| Tokens::<CHUNKS>(Shared::dynamic()).skip(step % buffers(generation) * 2 * FULL_STEP);
+    let tokens = Tokens::<CHUNKS>(Shared::dynamic());
+    let buffer = |step: u32| if copies_ahead { tokens.skip(step % 2 * 2 * FULL_STEP) } else { tokens };
     let warp = uniform_warp();
     let first_query = head.first_query + warp * WARP_QUERIES;
     let block_keys = p.visible(head.first_query + p.queries - 1, head.tokens);
@@ -159,6 +167,7 @@ fn attention<const CHUNKS: usize>(p: &Attention<Half>, generation: Generation) {
     if copies_ahead {
         loader.fill_buffer(buffer(0), 0);
     }
+    loader.commit();
     loader.wait();
     let own = buffer(1).skip(warp * WARP_QUERIES);
     let mut state = Warp { queries: Registers::splat([0; 4]), running: Running::new(first_query) };
@@ -175,8 +184,16 @@ fn attention<const CHUNKS: usize>(p: &Attention<Half>, generation: Generation) {
         } else if next < block_keys {
             loader.fill_buffer(buffer(step + 1), next);
         }
-        if takes_full_step(warp_keys.saturating_sub(first)) {
+        loader.commit();
+        let is_full = takes_full_step(warp_keys.saturating_sub(first));
+        if is_full && generation == Generation::Ampere {
             state.step::<8>(p, generation, head.tokens, first, buffer(step));
+        } else if is_full {
+            // On Turing a whole step's scores would not fit in the registers.
+            for half in 0..2 {
+                let skipped = half * FULL_STEP / 2;
+                state.step::<4>(p, generation, head.tokens, first + skipped, buffer(step).skip(skipped));
+            }
         } else {
             let mut key = first;
             while key < warp_keys {

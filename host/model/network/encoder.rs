@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::basis::Basis;
 use super::fold::Dense;
+use super::precision::Precision;
 use super::rotary;
 use crate::backend::{Backend, Finish, Linear, Sequences, Stream};
 use crate::model::description::{EncoderShape, LayerWeights, TowerWeights};
@@ -51,9 +52,13 @@ pub struct Pooled<'a, B: Backend> {
 }
 
 impl<B: Backend> Encoder<B> {
-    /// Given a `basis`, the stream is in that, and is read in eight bits.
+    /// Given a `basis`, the stream is in that, and is read in eight bits. The first layer is spared: in
+    /// trained models, rounding it does more harm than rounding all the others.
     pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
-        let layers = weights.layers.par_iter().map(|layer| Layer::load(backend, layer, basis));
+        let layers = weights.layers.par_iter().enumerate().map(|(index, layer)| {
+            let precision = if basis.is_some() && index > 0 { Precision::Int8 } else { Precision::F16 };
+            Layer::load(backend, layer, basis, precision)
+        });
         let turns = rotary::turns(weights)
             .map(|turns| backend.matrix(weights.tokens, turns.len() / weights.tokens, &turns));
         Ok(Self {
@@ -112,14 +117,15 @@ impl<B: Backend> Layer<B> {
         backend: &B,
         LayerWeights { norm, qkv, out, mlp, scales }: &LayerWeights,
         basis: Option<&Basis>,
+        precision: Precision,
     ) -> Result<Self> {
         let (mut out, mut down) = (Dense::read(out), Dense::read(&mlp.down));
         if let Some([of_attention, of_mlp]) = scales {
             (out, down) = (out.scaled(&of_attention.values()), down.scaled(&of_mlp.values()));
         }
-        let normed = |layer: Dense| match basis {
-            Some(_) => layer.reading(basis).upload_int8(backend).map(Normed::Int8),
-            None => layer.upload(backend).map(Normed::Float),
+        let normed = |layer: Dense| match precision {
+            Precision::Int8 => layer.reading(basis).upload_int8(backend).map(Normed::Int8),
+            Precision::F16 => layer.reading(basis).upload(backend).map(Normed::Float),
         };
         Ok(Self {
             qkv: normed(Dense::stack(qkv).after_norm(norm))?,

@@ -14,7 +14,8 @@ pub enum Precision {
     /// f16 with sums in f32 on a GPU, and f32 on the CPU.
     #[default]
     F16,
-    /// Signed bytes for the two matmuls of each layer that read the residual stream. It needs no calibration.
+    /// Signed bytes for the two matmuls that read the residual stream, in each layer but the first. It needs
+    /// no calibration.
     Int8,
 }
 
