@@ -3,7 +3,7 @@
     python scripts/int8_accuracy.py target/release/ferroclip MODEL IMAGES TEXTS [OPTION]...
 
 IMAGES is a folder, and TEXTS a file with a text on each line. The options, such as --kernels ampere, are
-for the run in eight bits. Exits with 1 if the cosines fall short of what the manual promises.
+for the run in eight bits. Exits with 1 if the cosines fall short of the aim.
 """
 
 import json

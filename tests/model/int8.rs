@@ -16,7 +16,7 @@ pub const MODELS: [&str; 5] = [
     "families/pe-core",
     "families/open-clip-resnet",
 ];
-/// The least cosine to f32 that the manual promises.
+/// The least cosine to f32 that eight bits aim for.
 const NEAR: f64 = 0.998;
 
 /// The model, unless this place has no tensor cores and says so.

@@ -185,18 +185,13 @@ fn attention<const CHUNKS: usize>(p: &Attention<Half>, generation: Generation) {
             loader.fill_buffer(buffer(step + 1), next);
         }
         loader.commit();
-        let is_full = takes_full_step(warp_keys.saturating_sub(first));
-        if is_full && generation == Generation::Ampere {
+        // On Turing a full step's scores would not fit in the registers.
+        let only_short = generation == Generation::Turing;
+        if !only_short && takes_full_step(warp_keys.saturating_sub(first)) {
             state.step::<8>(p, generation, head.tokens, first, buffer(step));
-        } else if is_full {
-            // On Turing a whole step's scores would not fit in the registers.
-            for half in 0..2 {
-                let skipped = half * FULL_STEP / 2;
-                state.step::<4>(p, generation, head.tokens, first + skipped, buffer(step).skip(skipped));
-            }
         } else {
-            let mut key = first;
-            while key < warp_keys {
+            let (mut key, end) = (first, if only_short { warp_keys.min(next) } else { warp_keys });
+            while key < end {
                 state.step::<2>(p, generation, head.tokens, key, buffer(step).skip(key - first));
                 key += SHORT_STEP;
             }
