@@ -60,8 +60,11 @@ def write_zeros(name: str, path: Path) -> None:
         header[key] = {"dtype": "F16", "shape": list(tensor.shape), "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    path.write_bytes(len(text).to_bytes(8, "little") + text)
-    os.truncate(path, 8 + len(text) + end)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.seek(end - 1, os.SEEK_CUR)
+        # A file that ends in zeros is taken for an unfinished copy.
+        file.write(b"\x01")
 
 
 def refusal(program: parity.Program, folder: Path) -> str:

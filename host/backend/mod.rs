@@ -77,7 +77,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Pixels: Send + Sync;
     /// What the back end keeps of each stream row's sum of squares.
     type Squares: Send + Sync;
-    /// An [`Int8Layer`].
+    /// A linear layer whose weights are signed bytes.
     type Int8Linear: Send + Sync;
     /// A stream's rows, rounded to bytes.
     type Int8Rows: Send + Sync;
