@@ -43,10 +43,15 @@ def pipe(tmp_path):
     return tmp_path / "pipe.jpg"
 
 
+def heed_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def interrupted(command, pipe):
     """The status and output of a command that gets Ctrl-C while it reads `pipe`."""
     with (
-        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process,
         contextlib.ExitStack() as end,
     ):
         end.callback(process.kill)
