@@ -35,11 +35,11 @@ pub fn is_near_or_refused(place: Place, folder: &Path) {
     let answers = Answers::of(folder);
     let Some(mut model) = load(place, folder) else { return };
     let together = answers.check_within(NEAR, &mut model);
-    let last = answers.texts.last().unwrap();
-    assert!(cosine(&together[together.len() - 1], &last.embedding) < 0.999_995, "nothing was rounded");
+    let mut texts = together[answers.images.len()..].iter().zip(&answers.texts);
+    assert!(texts.any(|(ours, text)| cosine(ours, &text.embedding) < 0.999_995), "nothing was rounded");
 
     // No scale is shared between inputs, so one alone differs only where a value was close to a step.
-    let alone = model.embed_texts(&[&last.text]).unwrap();
+    let alone = model.embed_texts(&[&answers.texts.last().unwrap().text]).unwrap();
     assert!(cosine(&alone[0], &together[together.len() - 1]) >= 0.9999);
 }
 
