@@ -15,6 +15,8 @@ pub struct Batch {
     pub tickets: Vec<Ticket>,
     pub inputs: Vec<Prepared>,
     pub bytes: usize,
+    /// Whether it holds requests, and not a job's inputs.
+    pub is_urgent: bool,
     /// How many more requests may join it, until it is launched. None may join a job's.
     pub vacancies: usize,
 }

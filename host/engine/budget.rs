@@ -1,6 +1,11 @@
 //! A limit on the memory that several threads hold between them.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, LazyLock, Mutex};
+
+use crate::memory;
+
+/// For all the images that the process decodes at once.
+pub static DECODING: LazyLock<Budget> = LazyLock::new(|| Budget::new((memory::limit() / 4).min(1536 << 20)));
 
 const NO_PANIC: &str = "counting cannot panic";
 

@@ -3,7 +3,7 @@
 //! Inputs are handed to the engine in *spans* of up to one batch of images and one of texts. Where a span
 //! ends depends on the inputs alone, never on timing. Only a few spans are under way at once.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::time::{Duration, Instant};
 use std::vec;
 
@@ -81,8 +81,12 @@ impl Feed {
 
     /// Whether [`Feed::push`] would return at once. If not, there are answers to be read.
     pub fn has_room(&mut self) -> bool {
-        self.room += self.ended.try_iter().sum::<isize>();
-        self.room > 0
+        loop {
+            match self.ended.try_recv() {
+                Ok(freed) => self.room += freed,
+                Err(error) => return self.room > 0 || error == TryRecvError::Disconnected,
+            }
+        }
     }
 
     /// Starts on the inputs so far, though they do not fill a batch.

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender};
+use std::time::Instant;
 
 use super::batcher::Batch;
 use super::queue::Queue;
@@ -19,6 +20,10 @@ type Launched = (Batch, Result<Vec<Later<Embedded>>>);
 pub fn launch(queue: &Queue, runner: &Mutex<Runner>, to_collector: Sender<Launched>) {
     while let Some(batch) = queue.next_batch() {
         let mut runner = lock(runner);
+        // A job's batches must not depend on the time.
+        if batch.is_urgent {
+            runner.recover(Instant::now());
+        }
         let passes = match batch.tickets.iter().all(Ticket::is_abandoned) {
             true => Ok(Vec::new()),
             false => survive("running a batch", || runner.launch(&batch.inputs)),

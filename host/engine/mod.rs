@@ -8,7 +8,7 @@
 //!                    +---------- a JPEG that the kernels found odd ----------------+
 //! ```
 //!
-//! The stages meet in one [`queue`], and batches go in the order in which they become ready. The launcher
+//! The stages meet in one [`queue`], and batches go as they become ready, those of requests first. The launcher
 //! leaves a batch's results to the collector, so it can queue the next before the last has ended. It does
 //! wait for the GPU when it is a few batches ahead, when no pinned buffer is vacant, or when a buffer grows.
 
@@ -167,7 +167,7 @@ impl Engine {
     }
 
     /// The two ends of a stream, for those who feed it on one thread and read it on another, or who cannot
-    /// wait for long.
+    /// wait for long. One thread that does both must ask [`Feed::has_room`], or it waits for itself.
     pub fn job(&self) -> (Feed, Answers) {
         job::start(self)
     }

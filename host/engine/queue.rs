@@ -39,6 +39,7 @@ struct State {
     working: usize,
     /// Of inputs from the end of their task to the end of their batch.
     ready_bytes: usize,
+    /// The urgent ones come first.
     batches: VecDeque<Batch>,
     in_flight: usize,
     stopped: bool,
@@ -160,8 +161,9 @@ impl State {
     fn share_a_batch(&mut self, ready: Ready, batch_size: usize) {
         let is_open = |batch: &Batch| batch.vacancies > 0 && batch.inputs[0].modality() == ready.1.modality();
         let index = self.batches.iter().position(is_open).unwrap_or_else(|| {
-            self.batches.push_back(Batch { vacancies: batch_size, ..Batch::default() });
-            self.batches.len() - 1
+            let index = self.batches.partition_point(|batch| batch.is_urgent);
+            self.batches.insert(index, Batch { is_urgent: true, vacancies: batch_size, ..Batch::default() });
+            index
         });
         self.batches[index].push(ready);
     }

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::tower::{Embedded, Prepared, Tower};
 use crate::backend::Later;
 use crate::{Error, Result};
+
+/// A shortage of memory may pass, so after this long the full batch sizes are worth another try.
+pub const RECOVERY_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Modality {
@@ -32,12 +36,19 @@ pub struct Runner {
     pub batch_sizes: Arc<BatchSizes>,
     /// The batch sizes while memory is not short.
     full_sizes: [usize; 2],
+    /// When a batch was last halved, unless the sizes have been restored since.
+    halved: Option<Instant>,
 }
 
 impl Runner {
     pub fn new(towers: [Box<dyn Tower>; 2], batch_sizes: [usize; 2]) -> Self {
         let full_sizes = [0, 1].map(|index| towers[index].largest_batch().min(batch_sizes[index]));
-        Self { towers, batch_sizes: Arc::new(BatchSizes(full_sizes.map(AtomicUsize::new))), full_sizes }
+        Self {
+            towers,
+            batch_sizes: Arc::new(BatchSizes(full_sizes.map(AtomicUsize::new))),
+            full_sizes,
+            halved: None,
+        }
     }
 
     /// See [`Backend::most_pixels`](crate::backend::Backend::most_pixels).
@@ -60,6 +71,13 @@ impl Runner {
             }
         }
         Ok(passes)
+    }
+
+    /// Goes back to the full batch sizes if memory has not been short for a while.
+    pub fn recover(&mut self, now: Instant) {
+        if self.halved.take_if(|&mut halved| now >= halved + RECOVERY_TIME).is_some() {
+            self.batch_sizes.0.iter().zip(self.full_sizes).for_each(|(size, full)| size.store(full, Relaxed));
+        }
     }
 
     /// Makes room for as many of `count` inputs as fit in one batch, and returns how many that is.
@@ -90,12 +108,13 @@ impl Runner {
         if self.towers[other].release() {
             return Ok(());
         }
-        let next_size = match size {
-            2.. => size / 2,
-            _ if self.towers[other].unload() => self.full_sizes[this],
-            _ => return Err(error),
-        };
-        self.batch_sizes.0[this].store(next_size, Relaxed);
-        Ok(())
+        if size > 1 {
+            self.batch_sizes.0[this].store(size / 2, Relaxed);
+            self.halved = Some(Instant::now());
+            return Ok(());
+        }
+        // No size has fitted, so whatever comes next starts afresh.
+        self.batch_sizes.0[this].store(self.full_sizes[this], Relaxed);
+        if self.towers[other].unload() { Ok(()) } else { Err(error) }
     }
 }

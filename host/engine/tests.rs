@@ -178,6 +178,34 @@ fn a_lone_request_goes_at_once_and_those_that_wait_share_a_batch() {
 }
 
 #[test]
+fn a_request_goes_ahead_of_the_batches_that_a_job_has_waiting() {
+    let (engine, bench) = engine(4);
+    let gate = lock(&bench.gate);
+    let (mut feed, answers) = engine.job();
+    assert!((0..24).all(|_| feed.has_room() && feed.push(pixel(1))));
+    drop(feed);
+    while lock(&bench.batches).len() < 3 {
+        thread::yield_now();
+    }
+    thread::sleep(Duration::from_millis(200));
+    let request = engine.request([pixel(2)]);
+    assert!(!request.is_ready_within(Duration::from_millis(200)));
+    drop(gate);
+    assert_eq!((values(request.wait()), values(answers.collect()).len()), (vec![2.0], 24));
+    assert_eq!(*lock(&bench.batches), [4, 4, 4, 1, 4, 4, 4]);
+}
+
+#[test]
+fn a_full_job_has_room_once_its_reader_has_gone() {
+    let (mut feed, answers) = engine(1).0.job();
+    while feed.has_room() {
+        assert!(feed.push(pixel(1)));
+    }
+    drop(answers);
+    assert!(feed.has_room() && !feed.push(pixel(1)));
+}
+
+#[test]
 fn a_request_is_a_future_that_outlives_its_engine() {
     struct Unpark(thread::Thread);
     impl std::task::Wake for Unpark {
@@ -293,6 +321,20 @@ fn the_batch_halves_until_it_fits() {
         assert_eq!(size(memory, launch).unwrap(), expected);
     }
     assert!(matches!(size(1, 1), Err(Error::OutOfMemory)));
+}
+
+#[test]
+fn the_batch_grows_again_when_a_shortage_has_passed() {
+    let (engine, bench) = engine_on(Bench::default(), 64);
+    assert!(matches!(batch_size_after(&engine, Modality::Image), Err(Error::OutOfMemory)));
+    bench.free.fetch_add(20, SeqCst);
+    assert_eq!(batch_size_after(&engine, Modality::Image).unwrap(), 16);
+
+    bench.free.fetch_add(1000, SeqCst);
+    for (wait, expected) in [(Duration::ZERO, 16), (runner::RECOVERY_TIME, 64)] {
+        lock(&engine.0.runner).recover(std::time::Instant::now() + wait);
+        assert_eq!(batch_size_after(&engine, Modality::Image).unwrap(), expected);
+    }
 }
 
 #[test]

@@ -7,17 +7,16 @@ use std::fs::File;
 use std::sync::Arc;
 
 use super::batcher::Ready;
-use super::budget::Budget;
+use super::budget::{Budget, DECODING};
 use super::input::Content;
 use super::queue::Queue;
 use super::request::Ticket;
-use super::survive;
 use super::tower::Prepared;
 use crate::backend::{Image, ImageData};
 use crate::input::image::{self, BaselineJpeg, Decoder, Fault, ProgressiveJpeg, RgbImage};
 use crate::model::definition::Definition;
 use crate::resize::Planner;
-use crate::{Error, Result};
+use crate::{Error, Result, panics};
 
 /// What all workers share.
 pub struct Workers {
@@ -29,10 +28,9 @@ pub struct Workers {
     most_pixels: usize,
     /// Of the largest decoded image that may wait in memory for its batch.
     most_bytes: usize,
-    /// A worker takes from `files` before `pixels` and never the other way round, so no two can wait for
+    /// A worker takes from this before [`DECODING`] and never the other way round, so no two can wait for
     /// each other.
     files: Budget,
-    pixels: Budget,
 }
 
 impl Workers {
@@ -45,7 +43,6 @@ impl Workers {
             definition,
             most_bytes: memory / 64,
             files: Budget::new((memory / 16).min(512 << 20)),
-            pixels: Budget::new((memory / 4).min(1536 << 20)),
         }
     }
 
@@ -61,7 +58,8 @@ impl Workers {
         if ticket.is_abandoned() {
             return None;
         }
-        match survive("reading an input", || self.prepare(&mut ticket)) {
+        let prepared = panics::contain(|| self.prepare(&mut ticket));
+        match prepared.unwrap_or_else(|| Ok(Err(Error::file(ticket.name(), "ferroclip gave up on it")))) {
             Ok(Ok(prepared)) => return Some((ticket, prepared)),
             Ok(Err(error)) => ticket.answer(Ok(Err(error))),
             Err(error) => ticket.answer(Err(error)),
@@ -106,7 +104,7 @@ impl Workers {
             return Ok(Image::new(ImageData::Jpeg(jpeg), &self.planner));
         }
         let decoder = Decoder::new(bytes)?;
-        let _share = self.pixels.take(decoder.peak_memory());
+        let _share = DECODING.take(decoder.peak_memory());
         Ok(self.decoded(Arc::new(decoder.decode()?), most_pixels))
     }
 
@@ -114,7 +112,7 @@ impl Workers {
         let fits = |(width, height): (u32, u32)| width as usize * height as usize <= most_pixels;
         BaselineJpeg::parse(bytes).filter(|jpeg| fits(jpeg.size())).or_else(|| {
             let progressive = ProgressiveJpeg::open(bytes).filter(|jpeg| fits(jpeg.size()))?;
-            let _share = self.pixels.take(progressive.peak_memory());
+            let _share = DECODING.take(progressive.peak_memory());
             progressive.into_baseline()
         })
     }

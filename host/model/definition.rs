@@ -1,15 +1,15 @@
 //! A model as its files define it, on no device.
 
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::description::{Scoring, TowerWeights};
 use super::families::{self, Description, ReadTokenizer};
 use super::files::repository::Repository;
 use super::files::tokenizer::Tokenizer;
 use super::identity::{self, Identity, SourcesV1};
+use crate::Result;
 use crate::resize::{Resize, Size};
-use crate::{Error, Result};
 
 /// All that is needed to run a model. Threads may share it.
 pub struct Definition {
@@ -20,7 +20,8 @@ pub struct Definition {
     pub scoring: Scoring,
     repository: Repository,
     read_tokenizer: ReadTokenizer,
-    tokenizer: OnceLock<Result<Tokenizer>>,
+    tokenizer: OnceLock<Tokenizer>,
+    reading_tokenizer: Mutex<()>,
     sources_v1: Option<SourcesV1>,
 }
 
@@ -30,8 +31,19 @@ impl Definition {
         let mut repository = Repository::at(model, revision)?;
         let Description { family, image, text, resize, scoring, read_tokenizer, sources_v1 } =
             families::describe(&mut repository, patches)?;
-        let tokenizer = OnceLock::new();
-        Ok(Self { family, image, text, resize, scoring, repository, read_tokenizer, tokenizer, sources_v1 })
+        let (tokenizer, reading_tokenizer) = Default::default();
+        Ok(Self {
+            family,
+            image,
+            text,
+            resize,
+            scoring,
+            repository,
+            read_tokenizer,
+            tokenizer,
+            reading_tokenizer,
+            sources_v1,
+        })
     }
 
     /// The hub id or the canonical folder.
@@ -59,14 +71,16 @@ impl Definition {
 
     /// It is read on first use, as images need none.
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
-        let tokenizer = self.tokenizer.get_or_init(|| (self.read_tokenizer)(&self.repository, &self.text));
-        tokenizer.as_ref().map_err(|error| match error {
-            Error::File { path, cause } => Error::file(path, cause),
-            Error::Unreachable { model, cause } => {
-                Error::Unreachable { model: model.clone(), cause: cause.clone() }
-            }
-            other => Error::Invalid(other.to_string()),
-        })
+        if let Some(tokenizer) = self.tokenizer.get() {
+            return Ok(tokenizer);
+        }
+        // One thread reads it while the others wait. A failure may pass, so it is not kept.
+        let _turn = self.reading_tokenizer.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(tokenizer) = self.tokenizer.get() {
+            return Ok(tokenizer);
+        }
+        let tokenizer = (self.read_tokenizer)(&self.repository, &self.text)?;
+        Ok(self.tokenizer.get_or_init(|| tokenizer))
     }
 }
 
