@@ -56,7 +56,8 @@ pub async fn create(State(service): State<Arc<Service>>, body: Body) -> Result<R
 
     let form = Form::parse(&bytes)?;
     let (encoding, dimension) = (form.encoding_format.unwrap_or(Encoding::Float), service.engine.dimension());
-    if form.dimensions.is_some_and(|wanted| wanted != dimension) {
+    // infinity's client sends 0 for the model's own.
+    if form.dimensions.is_some_and(|wanted| wanted != 0 && wanted != dimension) {
         return Err(Refusal::invalid(format!("this model's embeddings have {dimension}")).of("dimensions"));
     }
     let (items, field) = form.items()?;

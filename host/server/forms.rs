@@ -25,6 +25,8 @@ pub struct Form<'a> {
     #[serde(borrow)]
     messages: Option<List<Message<'a>, 1>>,
     modality: Option<Modality>,
+    /// The other name is Jina's.
+    #[serde(alias = "embedding_type")]
     pub encoding_format: Option<Encoding>,
     pub dimensions: Option<usize>,
 }

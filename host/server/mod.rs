@@ -133,7 +133,9 @@ fn routes(service: Arc<Service>, index: Option<Snapshot>) -> Router {
 }
 
 async fn models(State(service): State<Arc<Service>>) -> Response {
-    let model = json!({"id": service.model, "object": "model", "created": 0, "owned_by": "ferroclip"});
+    // infinity's client requires `stats`.
+    let model =
+        json!({"id": service.model, "object": "model", "created": 0, "owned_by": "ferroclip", "stats": {}});
     json_reply(json!({"object": "list", "data": [model]}).to_string())
 }
 

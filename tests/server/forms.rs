@@ -38,7 +38,7 @@ fn other_servers_forms_are_read() {
     let image_part = json!({"type": "image_url", "image_url": {"url": cat}});
     for (body, inputs) in [
         (json!({"input": [cat, rocket], "modality": "image"}), &[CAT, ROCKET][..]),
-        (json!({"input": bare, "modality": "image"}), &[CAT]),
+        (json!({"input": bare, "modality": "image", "dimensions": 0}), &[CAT]),
         (json!({"input": [rocket, TEXT, cat]}), &[ROCKET, TEXT, CAT]),
         (
             json!({"input": [{"image": bare}, {"text": TEXT}, {"image": rocket}, TEXT]}),
@@ -85,6 +85,7 @@ fn a_wrong_request_is_told_its_fault_and_the_connection_goes_on() {
         (json!({"input": [1, 2]}), "token ids are not taken", None),
         (json!({"input": [{"text": TEXT, "image": uri(CAT)}]}), "exactly one of", None),
         (json!({"input": TEXT, "encoding_format": "hex"}), "expected `float` or `base64`", None),
+        (json!({"input": TEXT, "embedding_type": "binary"}), "expected `float` or `base64`", None),
         (json!({"input": TEXT, "modality": "audio"}), "expected `text` or `image`", None),
         (json!({"input": TEXT, "dimensions": 8}), "have 48", Some("dimensions")),
         (json!({"messages": [{"content": both}]}), "one text or one image", Some("messages")),
