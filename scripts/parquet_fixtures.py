@@ -60,7 +60,8 @@ def awkward() -> pa.Table:
             "photo": pa.array(photos, HUGGING_FACE_IMAGE),
             "pages": pa.array(pages, pa.list_(HUGGING_FACE_IMAGE)),
             "Caption": [["first", "second"], None, []],
-            "md5": [b"\xff\x00\x01"] * 3,
+            # The second starts as a BMP does.
+            "md5": [b"\xff\x00\x01", b"BM" + bytes(range(14)), b"\xff\x00\x01"],
             "audio": pa.array([{"bytes": b"RIFF" + b"\xff" * 2000, "path": "a.wav"}] * 3, HUGGING_FACE_IMAGE),
         }
     )

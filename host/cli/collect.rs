@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use ferroclip::Engine;
 use ferroclip::unstable::source::Inputs;
 use ferroclip::unstable::{
-    Store, Tally, Writer, check_model, collect, count_changed, follow_moves, open_writer, precision_of,
-    revision_of, share_rule,
+    Changed, Store, Tally, Writer, check_model, collect, count_changed, follow_moves, open_writer,
+    precision_of, revision_of, share_rule,
 };
 use indicatif::{HumanDuration, ProgressBar};
 
@@ -29,11 +29,16 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
         None => shared.load()?,
     };
     let (writer, inputs) = open(out, &engine, inputs.clone())?;
-    let changed = count_changed(&writer, &inputs)?;
-    if changed > 0 {
+    let Changed { files, pipes } = count_changed(&writer, &inputs)?;
+    if files > 0 {
         output::warning(format!(
-            "{changed} changed since they were embedded, and keep their old rows (see `index`)"
+            "{files} changed since they were embedded, and keep their old rows (see `index`)"
         ));
+    }
+    if pipes > 0 {
+        output::warning(
+            "a named pipe has rows already, so its images of the same names are skipped: pipe to `-` to compare their bytes",
+        );
     }
     let tally = embed(writer, &engine, &inputs, Tally::default())?;
     images::expect_some(&inputs, total(&tally))?;

@@ -74,14 +74,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    run(std::env::args_os().collect())
+    run(std::env::args_os().collect()).into()
 }
 
-/// Runs a command line, whose first word is the program's name.
-pub(crate) fn run(arguments: Vec<std::ffi::OsString>) -> ExitCode {
+/// Runs a command line, whose first word is the program's name, and returns its exit status.
+pub(crate) fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
     let Cli { command, shared } = Cli::parse_from(arguments);
     ferroclip::unstable::silence_contained_panics();
-    output::exit_code(match command {
+    output::exit_status(match command {
         None => demo::run(&shared),
         Some(Command::Embed(args)) => embed::run(args, &shared),
         Some(Command::Classify(args)) => classify::run(args, &shared),

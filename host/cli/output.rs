@@ -5,7 +5,6 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use ferroclip::Timings;
@@ -27,15 +26,15 @@ pub enum Failure {
     Reported,
 }
 
-pub fn exit_code(outcome: Outcome) -> ExitCode {
+pub fn exit_status(outcome: Outcome) -> u8 {
     match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
+        Ok(()) => return 0,
         // The reader has all that it wants, as `head` does.
-        Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => return 0,
         Err(Failure::Reported) => {}
         Err(failure) => error(failure),
     }
-    ExitCode::FAILURE
+    1
 }
 
 /// Writes one line to standard error.

@@ -1,37 +1,42 @@
-//! Finds the inputs that a store's rows no longer describe.
+//! Finds the inputs that a store's rows may no longer describe.
 
 use super::digests::DigestSet;
-use super::files::{input, walk};
+use super::files::{StoredFile, each_stored_file, input, walk};
 use crate::Result;
-use crate::input::source::Inputs;
-use crate::store::{Detail, Row, Writer};
+use crate::input::source::{Entry, Inputs};
+use crate::store::Writer;
 
-/// How many images and archives among `inputs` have rows, but another size or modification time than those.
-pub fn count_changed(writer: &Writer, inputs: &Inputs) -> Result<u64> {
-    let (mut stored, mut previous) = (DigestSet::default(), None);
-    for row in writer.snapshot()?.rows(Detail::Names) {
-        let Row { location, stamp, .. } = row?;
-        let current = (location.file(), stamp);
-        // An archive's rows follow one another.
-        if previous.as_ref() != Some(&current) {
-            stored.insert((&current.0, None::<&str>));
-            stored.insert((&current.0, Some(current.1.file_time())));
-        }
-        previous = Some(current);
-    }
+/// Inputs that have rows already.
+#[derive(Debug, Default)]
+pub struct Changed {
+    /// Images and archives with another size or modification time than their rows have.
+    pub files: u64,
+    /// Named pipes, whose time says nothing of what they will hold.
+    pub pipes: u64,
+}
+
+/// Counts those among `inputs`.
+pub fn count_changed(writer: &Writer, inputs: &Inputs) -> Result<Changed> {
+    let mut stored = DigestSet::default();
+    each_stored_file(&writer.snapshot()?, |StoredFile { path, row, .. }| {
+        stored.insert((&path, None::<&str>));
+        stored.insert((&path, Some(row.stamp.file_time())));
+    })?;
     stored.seal();
 
-    let mut changed = 0;
+    let mut changed = Changed::default();
     if !stored.is_empty() {
         walk(inputs, |entry| {
             if let Some((origin, stamp)) = input(&entry)
                 && stored.contains((&origin.file, None::<&str>))
-                && !origin.is_nameless()
                 && let Ok(stamp) = stamp()
-                && !stored.contains((&origin.file, Some(stamp.file_time())))
             {
-                // A named pipe has a new time whenever it is written to.
-                changed += u64::from(origin.file.is_file());
+                // Only an archive can be a pipe, which spares a second look at every image.
+                if matches!(entry, Entry::Archive(_)) && !origin.file.is_file() {
+                    changed.pipes += 1;
+                } else if !stored.contains((&origin.file, Some(stamp.file_time()))) {
+                    changed.files += 1;
+                }
             }
         });
     }

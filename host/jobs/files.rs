@@ -1,12 +1,13 @@
-//! What the file system says of the inputs, without any being read.
+//! What a store and the file system say of the inputs, without any being read.
 
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::Continue;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::input::source::{Entry, Inputs, Loose, Origin, absolute, stamp, with_inode};
-use crate::store::Stamp;
+use crate::Result;
+use crate::input::source::{Entry, Inputs, Loose, Origin, absolute, came_from_pipe, stamp, with_inode};
+use crate::store::{Detail, Row, Snapshot, Stamp};
 
 /// Whether there is surely nothing at `path`. What cannot be looked at is not missing.
 pub fn is_missing(path: &Path) -> bool {
@@ -36,6 +37,29 @@ pub fn input(entry: &Entry) -> Option<(&Origin, impl FnOnce() -> io::Result<Stam
         Entry::Image(image) => image.stamp().map(Stamp),
         _ => stamp_file(&origin.file),
     }))
+}
+
+/// An image or an archive that has rows.
+pub struct StoredFile {
+    pub path: PathBuf,
+    /// The first of its rows, and that row's number.
+    pub row: Row,
+    pub number: usize,
+}
+
+/// Visits the files of `rows`. One comes again if its rows do not follow one another, or differ in their stamps.
+pub fn each_stored_file(rows: &Snapshot, mut visit: impl FnMut(StoredFile)) -> Result<()> {
+    let mut previous = None;
+    for (number, row) in rows.rows(Detail::Names).enumerate() {
+        let row = row?;
+        let path = row.location.file();
+        let current = Some((path.clone(), row.stamp.clone()));
+        if current != previous && !came_from_pipe(&path) {
+            visit(StoredFile { path, row, number });
+        }
+        previous = current;
+    }
+    Ok(())
 }
 
 /// Visits all that a walk over `inputs` meets.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::digests::DigestSet;
 use super::files::{input, is_missing, is_mount, stamp_file, walk};
 use super::moves::rebased;
-use crate::input::source::{Entry, Failure, Inputs, Origin, Trees, describes_images};
+use crate::input::source::{Entry, Failure, Inputs, Origin, Trees, describes_images, has_metadata};
 use crate::store::{Detail, FolderMoves, Row, Snapshot, Writer};
 use crate::{Error, Result};
 
@@ -104,6 +104,8 @@ enum Finding {
 #[derive(Default)]
 struct Survey {
     root: Trees,
+    /// Whether a folder above the root has metadata, which an earlier walk from there may have read.
+    is_described_from_above: bool,
     /// Each image and archive.
     listed: DigestSet,
     /// The same, each with its sizes and modification times.
@@ -131,7 +133,9 @@ impl Survey {
         }
         stored.seal();
 
-        let mut survey = Self { root: folder.roots(), ..Self::default() };
+        let root = folder.roots();
+        let is_described_from_above = root.0.iter().any(|root| root.ancestors().skip(1).any(has_metadata));
+        let mut survey = Self { root, is_described_from_above, ..Self::default() };
         walk(folder, |entry| {
             if let Some((origin, stamp)) = input(&entry) {
                 // Even "not found" is no evidence: a disk that goes away during the walk says that too.
@@ -151,14 +155,20 @@ impl Survey {
                 Entry::Failed(failure) => _ = survey.unknown.0.insert(failure.origin.file),
                 Entry::Excluded(origin) => _ = survey.excluded.0.insert(origin.file),
                 Entry::Folder(folder) if is_mount(&folder.file) => _ = survey.mounts.insert(folder.file),
-                Entry::Folder(folder) if known_mounts.contains(&folder.file) => {
-                    let cause = "no longer mounted: its images stay in the index (see --forget-missing)";
-                    survey.unmounted.push(folder.failure(cause));
-                    survey.unknown.0.insert(folder.file);
-                }
+                Entry::Folder(folder) if known_mounts.contains(&folder.file) => survey.note_unmounted(folder),
                 _ => {}
             }
         });
+        // A desktop removes the mount point along with the disk.
+        for mount in known_mounts {
+            if survey.root.cover(mount)
+                && is_missing(mount)
+                && !survey.unknown.cover(mount)
+                && !survey.excluded.cover(mount)
+            {
+                survey.note_unmounted(Origin { given: mount.clone(), file: mount.clone(), member: None });
+            }
+        }
         if survey.excluded.0.iter().any(|file| describes_images(file)) {
             walk(&folder.without_globs(), |entry| {
                 if let Some((origin, Ok(stamp))) = input(&entry).map(|(origin, stamp)| (origin, stamp())) {
@@ -172,8 +182,16 @@ impl Survey {
         Ok(survey)
     }
 
+    fn note_unmounted(&mut self, folder: Origin) {
+        self.unmounted
+            .push(folder.failure("no longer mounted: its images stay in the index (see --forget-missing)"));
+        self.unknown.0.insert(folder.file);
+    }
+
     fn find(&self, row: &Row, file: &Path, moves: &FolderMoves) -> Finding {
-        if self.stamped.contains((file, row.stamp.times())) {
+        if self.stamped.contains((file, row.stamp.times()))
+            || (self.is_described_from_above && self.stamped.contains((file, row.stamp.of_files())))
+        {
             return Finding::Unchanged;
         }
         // This row has not followed its folder, so whatever is at the new path gets a row of its own.

@@ -13,7 +13,7 @@ pub mod samples;
 mod search;
 mod thumbnails;
 
-pub use changes::count_changed;
+pub use changes::{Changed, count_changed};
 pub use collect::{Tally, collect};
 pub use gallery::write_gallery;
 pub(crate) use gallery::{GALLERY_STYLE, THUMBNAIL_SIDE};

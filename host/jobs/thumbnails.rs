@@ -2,25 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use image::DynamicImage;
 use image::codecs::jpeg::JpegEncoder;
 use rayon::prelude::*;
 
 use super::Original;
-use crate::engine::budget::Budget;
+use crate::engine::budget::DECODING;
 use crate::error::At;
 use crate::input::image::{Decoder, read_file};
 use crate::input::source::read_members;
-use crate::{Error, Result, memory};
+use crate::{Error, Result};
 
 const QUALITY: u8 = 80;
 /// Each holds its whole file in memory.
 pub(crate) const THUMBNAILS_AT_ONCE: usize = 4;
-
-/// An image is decoded at full size first, so huge ones take turns.
-static DECODING: LazyLock<Budget> = LazyLock::new(|| Budget::new((memory::limit() / 4).min(1536 << 20)));
 
 impl Original {
     /// Each of `originals` as a JPEG of at most `side` pixels a side. An archive is scanned only once.
@@ -57,6 +53,7 @@ impl Original {
 /// The image in `bytes`, which came from `file`.
 fn thumbnail(bytes: &[u8], file: &Path, side: u32) -> Result<Vec<u8>> {
     let decoder = Decoder::new(bytes).at(file)?;
+    // It is decoded at full size first, so huge ones take turns.
     let _share = DECODING.take(decoder.peak_memory());
     let image = decoder.decode().at(file)?;
     let side = image.width().max(image.height()).min(side);

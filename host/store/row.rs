@@ -74,6 +74,12 @@ impl Stamp {
         self.0.split(" #").next().unwrap_or_default()
     }
 
+    /// [`Self::times`] without the checksum of the image's row in a folder's metadata.
+    pub(crate) fn of_files(&self) -> &str {
+        let times = self.times();
+        times.rsplit_once(' ').filter(|(_, last)| last.contains('#')).map_or(times, |(files, _)| files)
+    }
+
     /// The sizes alone, which a copy keeps.
     pub(crate) fn sizes(&self) -> Vec<&str> {
         self.times().split(' ').filter_map(|file| file.split('@').next()).collect()

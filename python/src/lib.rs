@@ -12,7 +12,6 @@ mod snapshot;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
 
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
@@ -44,10 +43,10 @@ fn from_floats(bytes: &[u8]) -> Vec<f32> {
 #[pyfunction]
 fn run_program(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
     fork::check()?;
-    let code = py.detach(|| program::run(arguments));
+    let status = py.detach(|| program::run(arguments));
     // Nothing does this for a library when the process ends.
     std::io::stdout().flush().ok();
-    Ok((0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1))
+    Ok(status)
 }
 
 #[pymodule]

@@ -45,6 +45,15 @@ fn large_images_take_turns_in_a_gallery_too() {
 }
 
 #[test]
+fn a_file_that_cannot_fit_in_memory_is_not_read() {
+    let folder = squares(1, 8);
+    fs::File::options().write(true).open(folder.path().join("0.png")).unwrap().set_len(1 << 30).unwrap();
+    let outcome = run(&mut limited("-d", 128, 1, &["embed", folder.path().to_str().unwrap(), PHOTO]), 1);
+    assert!(outcome.errors()[0].ends_with("the process may use only 128 MiB"), "{}", outcome.err);
+    assert_eq!(outcome.json().len(), 1);
+}
+
+#[test]
 fn an_image_that_cannot_fit_in_memory_fails_alone() {
     let folder = squares(1, 6000);
     let outcome = run(&mut limited("-d", 128, 1, &["embed", folder.path().to_str().unwrap(), PHOTO]), 1);

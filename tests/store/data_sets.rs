@@ -297,6 +297,22 @@ fn metadata_that_a_shell_names_describes_the_folders_beside_it() {
 }
 
 #[test]
+fn indexing_a_subfolder_keeps_the_captions_from_above_it() {
+    let sandbox = folder_with("metadata.csv", TABLE);
+    sandbox.run("index in --index out").counts(2, 0, 0);
+    sandbox.run("index in/sub --index out").counts(0, 1, 0);
+    assert_eq!(cells(&sandbox, "caption"), json!([["cat"], ["dog"]]));
+}
+
+#[test]
+fn metadata_is_read_once_in_whatever_order_its_images_are_named() {
+    let sandbox = folder_with("metadata.csv", "file_name,text\na.png,cat\nc.png,cow\n,no name\n");
+    sandbox.write("in/c.png", image(2));
+    sandbox.run("embed in/a.png in/sub/b.png in/c.png --out out").counts(3, 0, 1);
+    assert_eq!(cells(&sandbox, "caption"), json!([["cat"], [null], ["cow"]]));
+}
+
+#[test]
 fn metadata_that_cannot_be_read_neither_stores_nor_costs_a_row() {
     let sandbox = folder_with("metadata.csv", TABLE);
     for input in ["in", "in/a.png", "in/metadata.csv in/sub"] {

@@ -60,7 +60,7 @@ fn images_behind_a_link_to_an_absent_disk_stay() {
 /// `/dev/shm` is another file system, so a link to it looks like a mount, and needs no privileges.
 #[cfg(target_os = "linux")]
 #[test]
-fn images_below_an_empty_mount_point_stay() {
+fn images_below_an_empty_or_removed_mount_point_stay() {
     let (sandbox, disk) = (Sandbox::new(), tempfile::tempdir_in("/dev/shm").unwrap());
     let disk = disk.path().to_str().unwrap();
     sandbox.write_all("in", &samples(0..2));
@@ -70,12 +70,18 @@ fn images_below_an_empty_mount_point_stay() {
 
     fs::remove_file(sandbox.path("in/more")).unwrap();
     fs::create_dir(sandbox.path("in/more")).unwrap();
-    for _ in 0..2 {
+    for is_removed in [false, false, true, true] {
+        if is_removed {
+            fs::remove_dir(sandbox.path("in/more")).ok();
+        }
         let run = sandbox.run("index in --index out");
         run.counts(0, 2, 1);
         assert!(run.stderr.contains("in/more: no longer mounted"));
     }
     sandbox.assert_holds("out", 0..4);
+    sandbox.run("index in --index out --forget-missing").counts(0, 2, 0);
+    sandbox.run("index in --index out").counts(0, 2, 0);
+    sandbox.assert_holds("out", 0..2);
 }
 
 #[test]

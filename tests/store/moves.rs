@@ -73,6 +73,21 @@ fn one_picture_in_common_does_not_prove_a_move() {
 }
 
 #[test]
+fn a_version_1_tar_is_followed_though_its_labels_were_not_stored() {
+    let sandbox = Sandbox::new();
+    sandbox.begin_store("out", 1);
+    // The first release passed over `.cls`, as every release does over `.xyz`.
+    for (path, extension) in [("a/0.tar", "xyz"), ("b/0.tar", "cls")] {
+        sandbox.write(path, tar(&[samples([0]), vec![(format!("00000.{extension}"), "7".into())]].concat()));
+        sandbox.backdate(path);
+    }
+    sandbox.run("index a --index out").counts(1, 0, 0);
+    sandbox.remove("a");
+    sandbox.run("index b --index out").counts(0, 1, 0);
+    assert_eq!(sandbox.image_paths("out"), ["b/0.tar/00000.png"]);
+}
+
+#[test]
 fn rows_follow_a_copy_with_new_times_once_the_original_is_gone() {
     for version in VERSIONS {
         let sandbox = Sandbox::new();

@@ -98,6 +98,43 @@ fn a_gzipped_tar_with_a_wrong_checksum_is_reported() {
 }
 
 #[test]
+fn a_tar_that_ends_in_more_zeros_than_padding_is_reported() {
+    let mut unfinished = packed("0.png=0 0.txt=cat 1.png=1 1.txt=dog 2.png=2");
+    let mut padded = unfinished.clone();
+    // In the middle of the second caption.
+    unfinished.truncate(3 * 1024 + 513);
+    unfinished.resize(100 * 10240, 0);
+    each_way(&unfinished, |sandbox, run| {
+        run.counts(1, 0, 2);
+        assert_eq!(summary(sandbox), "0.png=0:cat");
+        assert!(sandbox.failures("out")[1].ends_with("as an unfinished download does"));
+    });
+    padded.resize(1 << 20, 0);
+    each_way(&padded, |_, run| run.counts(3, 0, 0));
+}
+
+#[test]
+fn a_cut_tar_in_no_order_stores_no_image_without_its_caption() {
+    let whole = packed("0.png=0 1.png=1 2.png=2 0.txt=cat 1.txt=dog 2.txt=cow");
+    each_way(&whole[..4 * 1024], |sandbox, run| {
+        run.counts(1, 0, 3);
+        assert_eq!(summary(sandbox), "0.png=0:cat");
+    });
+}
+
+#[test]
+fn a_named_pipe_that_is_used_again_gets_a_warning() {
+    let sandbox = Sandbox::new();
+    assert!(std::process::Command::new("mkfifo").arg(sandbox.path("pipe")).status().unwrap().success());
+    for is_again in [false, true] {
+        let pipe = sandbox.path("pipe");
+        std::thread::spawn(move || std::fs::write(pipe, packed("0.png=0")));
+        let run = sandbox.run("embed pipe --out out");
+        assert_eq!(run.stderr.contains("a named pipe has rows already"), is_again, "{run:?}");
+    }
+}
+
+#[test]
 fn what_comes_from_a_pipe_is_known_by_its_content() {
     let sandbox = Sandbox::new();
     let (first, second) = (packed("a.png=0 a.txt=one"), packed("a.png=1 a.txt=two"));

@@ -92,6 +92,7 @@ pub(crate) fn read(mut file: &File, length: u64) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::with_capacity(length.min(START) as usize);
     if file.take(START).read_to_end(&mut bytes)? as u64 == START {
         format(&bytes)?;
+        check_memory(length.try_into().unwrap_or(usize::MAX))?;
         file.read_to_end(&mut bytes)?;
     }
     Ok(bytes)

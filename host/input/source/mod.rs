@@ -41,7 +41,7 @@ use left_out::LeftOut;
 pub(crate) use loose::Loose;
 pub use origin::Origin;
 use origin::STANDARD_INPUT;
-pub(crate) use origin::absolute;
+pub(crate) use origin::{absolute, came_from_pipe};
 pub use shard::{Shard, ShareRule};
 pub(crate) use stamp::{stamp, with_inode};
 use walk::Walk;
@@ -222,6 +222,11 @@ impl Inputs {
 pub(crate) fn describes_images(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().as_encoded_bytes();
     matches!(name::Role::of(name), name::Role::Sidecar(_)) || metadata::is_metadata(name)
+}
+
+/// Whether a folder has a `metadata.csv` or a `metadata.jsonl`.
+pub(crate) fn has_metadata(folder: &Path) -> bool {
+    metadata::FILE_NAMES.iter().any(|name| folder.join(name).is_file())
 }
 
 fn too_large(limit: u64) -> io::Error {

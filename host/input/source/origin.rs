@@ -52,6 +52,11 @@ impl Origin {
     }
 }
 
+/// Whether `file` is one that [`Origin::known_by`] made up, and so was never on a disk.
+pub(crate) fn came_from_pipe(file: &Path) -> bool {
+    file.starts_with(STANDARD_INPUT)
+}
+
 /// A folder's real path, or a file's name in its real folder: a link keeps its own name and sidecars.
 pub(crate) fn absolute(path: &Path) -> PathBuf {
     let spelled = std::path::absolute(path).unwrap_or_else(|_| path.into());

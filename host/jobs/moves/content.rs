@@ -63,13 +63,18 @@ pub(super) fn confirmed<'a>(
     let texts =
         |row: &Row| [&row.caption, &row.json].map(|text| text.as_ref().map(|text| hasher.hash_one(text)));
     let guess_of: HashMap<_, _> =
-        guesses.iter().zip(0..).map(|((lost, _), guess)| ((&lost.file, &lost.row.stamp), guess)).collect();
+        guesses.iter().zip(0..).map(|((lost, _), guess)| ((&lost.path, &lost.row.stamp), guess)).collect();
     let (mut stored, mut scores) = (HashMap::new(), vec![Score::default(); guesses.len()]);
     for (number, row) in rows.rows(Detail::Whole).enumerate() {
         let row = row?;
         if let Some(&guess) = guess_of.get(&(&row.location.file(), &row.stamp)) {
             let place = hasher.hash_one((&guesses[guess].1.origin.file, &row.location.member()));
-            stored.insert(place, Stored { guess, number, texts: texts(&row) });
+            // Version 1 left a tar's labels out of the JSON, so there the tar's own time vouches for that.
+            let is_vouched_for =
+                row.location.member().is_some() && row.stamp.0 == guesses[guess].1.stamp.times();
+            let [caption, json] = texts(&row);
+            stored
+                .insert(place, Stored { guess, number, texts: [caption, json.filter(|_| !is_vouched_for)] });
             scores[guess].rows += 1;
         }
     }

@@ -26,14 +26,14 @@ pub(super) fn moved<'a>(
         };
         candidates.extend(parents((lost, new)).filter(|(old, new)| same_name || is_renamed(old, new)));
     }
-    let needed: BTreeSet<&Path> = left_behind.flat_map(|lost| lost.file.ancestors()).collect();
+    let needed: BTreeSet<&Path> = left_behind.flat_map(|lost| lost.path.ancestors()).collect();
     let moved = candidates.into_iter().filter(|(old, new)| needed.contains(old) && has_left(old, new));
     moved.map(|(old, new)| (old.into(), new.into())).collect()
 }
 
 /// The old and new paths of each folder below which the file has kept its path.
 fn parents<'a>((lost, new): Pair<'a>) -> impl Iterator<Item = (&'a Path, &'a Path)> {
-    let paths = lost.file.ancestors().zip(new.origin.file.ancestors());
+    let paths = lost.path.ancestors().zip(new.origin.file.ancestors());
     paths
         .map_while(|(old, new)| old.parent().zip(new.parent()).filter(|_| old.file_name() == new.file_name()))
 }

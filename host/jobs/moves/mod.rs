@@ -12,19 +12,14 @@ use std::path::{Path, PathBuf};
 
 pub(super) use self::folders::rebased;
 use super::digests::DigestSet;
-use super::files::{has_left, input, is_missing, walk};
+use super::files::{StoredFile, each_stored_file, has_left, input, is_missing, walk};
 use crate::input::source::{Inputs, Origin, absolute};
 use crate::path::path_text;
-use crate::store::{Detail, Location, Row, Snapshot, Stamp, Writer};
+use crate::store::{Location, Row, Snapshot, Stamp, Writer};
 use crate::{Engine, Result};
 
 /// A file that is no longer where its rows say.
-struct Lost {
-    file: PathBuf,
-    /// The first of its rows, and that row's number.
-    row: Row,
-    number: usize,
-}
+type Lost = StoredFile;
 
 /// An input that has no rows.
 struct New {
@@ -60,10 +55,10 @@ pub fn follow_moves(writer: &Writer, engine: &Engine, inputs: &Inputs) -> Result
     let moved: HashMap<_, _> = by_inode
         .iter()
         .chain(&by_content)
-        .map(|&(lost, new)| ((lost.file.clone(), lost.row.stamp.clone()), new))
+        .map(|&(lost, new)| ((lost.path.clone(), lost.row.stamp.clone()), new))
         .collect();
     let left_behind =
-        lost.iter().filter(|lost| !moved.contains_key(&(lost.file.clone(), lost.row.stamp.clone())));
+        lost.iter().filter(|lost| !moved.contains_key(&(lost.path.clone(), lost.row.stamp.clone())));
 
     // Noted first, because rewriting the rows destroys the evidence.
     let mut folder_moves = writer.folder_moves()?;
@@ -86,14 +81,9 @@ fn find_lost(rows: &Snapshot, inputs: &Inputs) -> Result<(Vec<Lost>, DigestSet)>
     listed.seal();
 
     let (mut lost, mut stored, mut seen) = (Vec::new(), DigestSet::default(), HashSet::new());
-    let (mut previous, mut folder) = (None, (PathBuf::new(), false));
-    for (number, row) in rows.rows(Detail::Names).enumerate() {
-        let row = row?;
-        let current = (row.location.file(), row.stamp.clone());
-        if previous.as_ref() == Some(&current) {
-            continue;
-        }
-        let file = &current.0;
+    let mut folder = (PathBuf::new(), false);
+    each_stored_file(rows, |stored_file| {
+        let file = &stored_file.path;
         stored.insert(file);
         // A folder that was renamed may have left a link under its old name.
         let mut is_behind_link = || {
@@ -103,11 +93,13 @@ fn find_lost(rows: &Snapshot, inputs: &Inputs) -> Result<(Vec<Lost>, DigestSet)>
             }
             folder.1
         };
-        if !listed.contains(file) && (is_missing(file) || is_behind_link()) && seen.insert(current.clone()) {
-            lost.push(Lost { file: file.clone(), row, number });
+        if !listed.contains(file)
+            && (is_missing(file) || is_behind_link())
+            && seen.insert((file.clone(), stored_file.row.stamp.clone()))
+        {
+            lost.push(stored_file);
         }
-        previous = Some(current);
-    }
+    })?;
     stored.seal();
     Ok((lost, stored))
 }
@@ -142,14 +134,14 @@ impl<'a> Unpaired<'a> {
     fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Path, &'a Stamp) -> Option<K>) -> Vec<Pair<'a>> {
         let mut waiting = HashMap::<K, VecDeque<&Lost>>::new();
         for &lost in &self.lost {
-            if let Some(key) = key(&lost.file, &lost.row.stamp) {
+            if let Some(key) = key(&lost.path, &lost.row.stamp) {
                 waiting.entry(key).or_default().push_back(lost);
             }
         }
         let mut pairs: Vec<Pair> = Vec::new();
         self.new.retain(|&new| {
             let lost = key(&new.origin.file, &new.stamp).and_then(|key| waiting.get_mut(&key)?.pop_front());
-            let lost = lost.filter(|lost| has_left(&lost.file, &new.origin.file));
+            let lost = lost.filter(|lost| has_left(&lost.path, &new.origin.file));
             pairs.extend(lost.map(|lost| (lost, new)));
             lost.is_none()
         });

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 
 use super::Request;
 use super::cell::{Image, to_json};
-use crate::input::image::is_image;
+use crate::input::image::Decoder;
 use crate::input::source::ahead::Job;
 use crate::input::source::name::IMAGE_EXTENSIONS;
 use crate::input::source::record::{Record, caption_column};
@@ -103,7 +103,8 @@ impl DataSet {
                     break;
                 }
                 seen += values.len();
-                let found = values.iter().any(|value| is_image(value.data()));
+                // A signature is not enough: among hashes, some start with a BMP's two bytes.
+                let found = values.iter().any(|value| Decoder::new(value.data()).is_ok());
                 if found || seen >= VALUES_SNIFFED {
                     return Ok(found);
                 }

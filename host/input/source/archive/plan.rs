@@ -77,6 +77,9 @@ impl Plan {
                 usual = sidecars;
             }
         }
+        if members.damage.is_some() {
+            withhold_if_scattered(list, &mut fates);
+        }
         Self { members, fates }
     }
 
@@ -84,6 +87,27 @@ impl Plan {
     pub fn images(&self) -> impl Iterator<Item = &[u8]> {
         let members = self.members.list.iter().zip(&self.fates);
         members.filter(|(_, fate)| matches!(fate, Fate::Image(_))).map(|(member, _)| &member.name[..])
+    }
+}
+
+/// If a damaged tar does not keep each sample together, any image's sidecar may have been lost with its end.
+fn withhold_if_scattered(members: &[Member], fates: &mut [Fate]) {
+    let runs = members.chunk_by(|a, b| name::key(&a.name) == name::key(&b.name)).enumerate();
+    let run_of: Vec<usize> =
+        runs.flat_map(|(run, members)| std::iter::repeat_n(run, members.len())).collect();
+    let (mut is_scattered, mut is_usual) = (false, [false; 3]);
+    for (index, fate) in fates.iter().enumerate() {
+        let Fate::Image(sidecars) = fate else { continue };
+        for (is_usual, sidecar) in is_usual.iter_mut().zip(sidecars) {
+            *is_usual |= sidecar.is_some();
+            is_scattered |= sidecar.is_some_and(|sidecar| run_of[sidecar as usize] != run_of[index]);
+        }
+    }
+    for fate in fates.iter_mut().filter(|_| is_scattered) {
+        if matches!(fate, Fate::Image(own) if own.iter().zip(is_usual).any(|(own, is_usual)| is_usual && own.is_none()))
+        {
+            *fate = Fate::Incomplete;
+        }
     }
 }
 

@@ -134,7 +134,8 @@ pub(super) fn scan(bytes: Bytes, mut on_window: Option<OnWindow>) -> ControlFlow
         outcome => outcome.map(drop),
     };
     members.damage = progress.damage(outcome);
-    if let Some(last) = members.list.last_mut().filter(|_| last_end > progress.position.get()) {
+    let is_cut = last_end > progress.position.get() || progress.ends_unwritten();
+    if let Some(last) = members.list.last_mut().filter(|_| is_cut) {
         last.location = Location::CutOff;
     }
     Continue(members)

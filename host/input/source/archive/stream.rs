@@ -8,6 +8,8 @@ use std::sync::Arc;
 /// Holds a sample's small members and the next headers, so that one read serves a whole sample.
 const SEEKING_BUFFER_BYTES: usize = 8 << 10;
 const BLOCK_BYTES: u64 = 512;
+/// A tar is padded with zeros to whole records. Any that are larger than this are taken to be a power of two.
+const LARGEST_RECORD_BYTES: u64 = 128 << 10;
 
 pub(super) enum Bytes {
     /// With the file's length.
@@ -31,11 +33,20 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// Whether there are more zeros than padding explains. A downloader that makes the whole file first leaves them.
+    pub fn ends_unwritten(&self) -> bool {
+        let alignment = 1u64.checked_shl(self.position.get().trailing_zeros()).unwrap_or(0);
+        self.zeros.get() > LARGEST_RECORD_BYTES.max(alignment) + 2 * BLOCK_BYTES
+    }
+
     /// What is wrong with a tar whose reading ended in `outcome`. A whole one ends in a block of zeros.
     pub fn damage(&self, outcome: io::Result<()>) -> Option<String> {
         let has_end_mark = self.zeros.get() >= BLOCK_BYTES;
         match outcome {
             Err(error) if error.raw_os_error().is_some() => Some(error.to_string()),
+            _ if self.ends_unwritten() => {
+                Some("the tar ends in zeros, as an unfinished download does".into())
+            }
             // Some programs pad a gzipped tar, which flate2 takes for another, broken one.
             Err(error) if has_end_mark && !error.to_string().contains("checksum") => None,
             Ok(()) if has_end_mark => None,
