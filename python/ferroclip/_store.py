@@ -128,6 +128,9 @@ class Store:
         every = range(len(self))
         if isinstance(rows, slice):
             return every[rows]
+        rows = list(rows)
+        if any(isinstance(row, bool | np.bool_) for row in rows):
+            raise TypeError("rows are numbers, not a mask: pass np.flatnonzero(mask)")
         try:
             return [every[operator.index(row)] for row in rows]
         except IndexError:

@@ -84,6 +84,9 @@ def test_wrong_uses_are_refused(folder, tmp_path):
     store = ferroclip.Store(folder)
     with pytest.raises(IndexError, match="has 4"):
         store.metadata([4])
+    for mask in [[True, False] * 2, np.ones(4, bool)]:
+        with pytest.raises(TypeError, match="not a mask"):
+            store.image_embeddings(mask)
     for query in [np.ones(47), np.ones((2, 48)), np.zeros(48), np.full(48, np.nan)]:
         with pytest.raises(ValueError, match="query"):
             store.search(query)
