@@ -11,7 +11,7 @@ use tempfile::{NamedTempFile, TempPath};
 /// A file with the PTX of every exercise that this machine's GPU can run.
 pub fn build_ptx(set: Set) -> Result<TempPath> {
     let (arch, modules) = match Gpu::open(0)?.kernels() {
-        KernelSet::Basic => ("compute_75", "basic"),
+        KernelSet::Basic | KernelSet::Turing => ("compute_75", "basic"),
         _ => ("compute_80", "basic,ampere"),
     };
     let features = if set == Set::Solutions { format!("{modules},solutions") } else { modules.into() };

@@ -61,7 +61,7 @@ pub struct Rig<P> {
 pub fn judge<P>(device: Device, kernel: fn() -> Kernel<P>, cases: fn(&mut Rig<P>) -> Checked) -> Verdict {
     let (gpu, simulated) = match device {
         Device::Simulator => (Gpu::simulator(), true),
-        Device::Real { gpu, .. } if gpu.kernels() == KernelSet::Basic && kernel().module != Module::Basic => {
+        Device::Real { gpu, .. } if gpu.kernels() < KernelSet::Ampere && kernel().module != Module::Basic => {
             return Ok(format!("not run on {}, which is too old for it", gpu.info().name));
         }
         Device::Real { gpu, ptx } => {

@@ -11,6 +11,8 @@ pub trait Launch {
     fn view<T: Value>(&self, tensor: &Tensor<T>) -> Result<Global<T::Device>>;
 
     /// Has the driver compile `kernel`'s entry in `ptx`. The simulator runs the source, and needs none.
+    ///
+    /// A GPU refuses a name that is built in, or that it has loaded already.
     fn load<P>(&self, kernel: &Kernel<P>, ptx: &str) -> Result<()>;
 
     /// Queues `kernel`.
