@@ -1,4 +1,4 @@
-//! Stores of the first release stay in use, and a store knows its model again.
+//! Stores of every version stay in use, and a store knows its model again.
 
 use std::fs;
 
@@ -73,6 +73,34 @@ fn index_updates_a_version_1_store_and_keeps_its_other_rows() {
         assert!(before.cells.iter().all(|(name, cell)| after.cells[name] == *cell));
         assert!(before.image == after.image && before.text == after.text);
     }
+}
+
+/// `index in --index out` wrote `tests/fixtures/store-v2/out` in another folder. Never regenerate it.
+#[test]
+fn a_version_2_store_is_searched_followed_and_added_to() {
+    let sandbox = Sandbox::new();
+    ["in", "out"].into_iter().for_each(|folder| sandbox.copy(fixture("store-v2").join(folder), folder));
+    sandbox.link("model", fixture("tiny-clip").to_str().unwrap());
+    let (manifest, before) = (read_json(&sandbox, "out/manifest.json"), sandbox.rows("out"));
+    let hits =
+        json_lines(&sandbox.run("search --like in/6.png --index out --model model --json").succeeded());
+    assert_eq!((hits.len(), &hits[0]["caption"]), (before.len(), &json!("photo 6")));
+    assert!(hits[0]["cosine"].as_f64().unwrap() > 0.9999);
+
+    sandbox.write_all("in", &samples([7]));
+    sandbox.run("index in --index out").counts(1, before.len(), 1);
+    let after = sandbox.rows("out");
+    assert_eq!((after.len(), after[before.len()].id()), (before.len() + 1, 7));
+    for (mut before, after) in before.into_iter().zip(&after) {
+        for column in ["ferroclip_file", "ferroclip_stamp"] {
+            before.cells.insert(column.into(), after.cells[column].clone());
+        }
+        assert_eq!(&before, after);
+        assert!(
+            after.cells["ferroclip_file"].as_str().unwrap().starts_with(sandbox.path("in").to_str().unwrap())
+        );
+    }
+    assert_eq!(read_json(&sandbox, "out/manifest.json"), manifest);
 }
 
 #[test]

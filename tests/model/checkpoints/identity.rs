@@ -6,11 +6,12 @@ use serde_json::json;
 
 use super::{CLIP, CONFIG, Change, OLD, PREPROCESSOR, SIGLIP, load, trial};
 use crate::folder::Folder;
-use crate::{Place, fixture};
+use crate::{FAMILIES, Place, fixture};
 
 pub fn trials() -> Vec<Trial> {
     vec![
         trial("identity::never_changes".into(), never_changes),
+        trial("identity::never_changes_in_any_family".into(), never_changes_in_any_family),
         trial("identity::follows_the_contents".into(), follows_the_contents),
         trial("identity::a_missing_tokenizer_is_no_difference".into(), a_missing_tokenizer_is_no_difference),
     ]
@@ -49,6 +50,26 @@ fn never_changes() {
             "387fdf1e36067cf0-5d95e169d3bfc959",
             "73e2352fe881d53d-9c047addc2291702",
             "25965d976961d76a-2223f7591f899bc4"
+        ]
+    );
+}
+
+/// A store refuses a model whose fingerprint differs, so a change here would shut users out of theirs.
+fn never_changes_in_any_family() {
+    let of = |family| identity(&Folder::of(&fixture("families").join(family))).fingerprint;
+    assert_eq!(
+        FAMILIES.map(of),
+        [
+            "b13f71e1dd5eb8a7-9056588a06d0eca2",
+            "c341ac0dfbf12f82-b003c6dda62e560e",
+            "3e40712ce422e958-9056588a06d0eca2",
+            "b18fac2529b0fe35-0943e6c642d309f0",
+            "f6d9658f5dad7e0e-8325207fb2922d28",
+            "cd8f17c0da70c0f1-1fef9ce7e24d32ee",
+            "baa38058e45fa241-284c7626c4ad3d7e",
+            "20cdb4cb3188d209-0943e6c642d309f0",
+            "e67f25fde405afe3-ce401006173d8300",
+            "e67f25fde405afe3-ce401006173d8300"
         ]
     );
 }
