@@ -12,6 +12,16 @@ use crate::table::Work;
 /// M, N and K of the four matmuls in a layer of SigLIP B/16, at batch 256.
 const ENCODER: [[usize; 3]; 4] =
     [[50176, 2304, 768], [50176, 768, 768], [50176, 3072, 768], [50176, 768, 3072]];
+/// Sequences, heads, tokens and head size in B/32, B/16, L/14, L/14 at 336 px, H/14, so400m and a 512 px model.
+const ATTENTIONS: [[usize; 4]; 7] = [
+    [256, 12, 50, 64],
+    [256, 12, 196, 64],
+    [128, 16, 257, 64],
+    [64, 16, 577, 64],
+    [128, 16, 257, 80],
+    [64, 16, 729, 72],
+    [32, 16, 1024, 64],
+];
 const TINY: [usize; 3] = [24, 16, 16];
 
 pub fn run(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Result<()> {
@@ -32,9 +42,7 @@ pub fn run(suite: &mut Suite, gpu: &Gpu, cublas: Option<&Cublas>) -> Result<()> 
     eight_bits(suite, gpu)?;
     convolution(suite, gpu, 64, 56)?;
     convolution(suite, gpu, 256, 14)?;
-    [[256, 12, 50], [256, 12, 196], [128, 16, 257]]
-        .into_iter()
-        .try_for_each(|shape| attention(suite, gpu, shape))
+    ATTENTIONS.into_iter().try_for_each(|shape| attention(suite, gpu, shape))
 }
 
 /// The ladder's group is the ceiling of all products in its type.
@@ -166,15 +174,20 @@ fn convolution(suite: &mut Suite, gpu: &Gpu, channels: usize, side: usize) -> Re
     Ok(())
 }
 
-fn attention(suite: &mut Suite, gpu: &Gpu, shape: [usize; 3]) -> Result<()> {
-    const HEAD_SIZE: usize = 64;
-    let [sequences, heads, tokens] = suite.size(shape, [1, 2, 9]);
-    let (rows, width) = (sequences * tokens, heads * HEAD_SIZE);
+fn attention(suite: &mut Suite, gpu: &Gpu, shape: [usize; 4]) -> Result<()> {
+    let [sequences, heads, tokens, head_size] = suite.size(shape, [1, 2, 9, shape[3]]);
+    let (rows, width) = (sequences * tokens, heads * head_size);
     let (qkv, mut out) = (random::<f16>(gpu, &[rows, 3 * width])?, gpu.zeros(&[rows, width])?);
-    let name = format!("attention, {} tokens", shape[2]);
+    let heads_of = if head_size == 64 { String::new() } else { format!(", heads of {head_size}") };
+    let name = format!("attention, {} tokens{heads_of}", shape[2]);
     let mut group = suite.group(Some(gpu), name, flops::<f16>(2 * rows * tokens * width));
     for gpu in kernel_sets(gpu) {
         group.bench(gpu.kernels(), || gpu.attention(&qkv, Attention::new(heads, tokens), &mut out));
+    }
+    if gpu.kernels() == KernelSet::Hopper {
+        group.bench("hopper, streamed", || {
+            gpu.attention(&qkv, Attention::new(heads, tokens).streamed(), &mut out)
+        });
     }
     Ok(())
 }

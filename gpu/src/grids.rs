@@ -47,7 +47,6 @@ impl Grids {
     fn cell(&self) -> Cell {
         let (image, block) = self.blocks.div_rem(block_index());
         let (index, vector) = self.vectors.div_rem(block * block_size() + thread_index());
-        // With `max`, the compiler leaves out its check for a division by zero.
         let (first_row, across) = (self.starts.get(image), self.across.get(image).max(1));
         let down = (self.starts.get(image + 1) - first_row) / across;
         Cell { y: index / across, x: index % across, down, across, first_row, row: first_row + index, vector }

@@ -48,6 +48,7 @@ pub mod pool;
 pub mod quantise;
 pub mod reduce;
 pub mod resize;
+mod ring;
 pub mod scan;
 pub mod softmax;
 pub mod tensor_cores;

@@ -3,7 +3,7 @@
 use crate::fused::{bits, kernel_sets, repeated, run_twice};
 use crate::rig::{Case, Input, Rig, assert_close, assert_refused, assert_within, tolerance};
 use ferroclip::Result;
-use ferroclip::cuda::{Attention, Float, f16};
+use ferroclip::cuda::{Attention, Float, Gpu, KernelSet, f16};
 use ferroclip::unstable::reference;
 
 pub fn cases() -> Vec<Case> {
@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         head_sizes<T>,
         ragged<T>,
         many_heads,
+        streamed_shares,
         large_scores<T>,
         sequences_are_independent<T>,
         starts_past_the_end,
@@ -51,6 +52,15 @@ impl Heads {
         Attention::new(self.count, tokens).causal(self.causal)
     }
 
+    /// Each kernel set's own choice, and the streamed rung where it applies.
+    fn rungs<'a, T: Float>(self, rig: &Rig, attention: Attention<'a>) -> Vec<(Gpu, Attention<'a>)> {
+        let mut rungs: Vec<_> = kernel_sets::<T>(rig).into_iter().map(|gpu| (gpu, attention)).collect();
+        if size_of::<T>() == 2 && self.size.is_multiple_of(8) && self.size <= 80 {
+            rungs.extend(rig.gpu.with_kernels(KernelSet::Hopper).map(|gpu| (gpu, attention.streamed())));
+        }
+        rungs
+    }
+
     fn check<T: Float>(
         self,
         rig: &Rig,
@@ -59,7 +69,7 @@ impl Heads {
         expected: &[f64],
         tolerance: f64,
     ) -> Result<()> {
-        for gpu in kernel_sets::<T>(rig) {
+        for (gpu, attention) in self.rungs::<T>(rig, attention) {
             let context = (&gpu, self, attention);
             let out = run_twice(rig, &[qkv.shape()[0], self.width()], context, |out| {
                 gpu.attention(qkv, attention, out)
@@ -73,6 +83,14 @@ impl Heads {
         let qkv = self.input::<T>(rig, sequences * tokens)?;
         let expected = self.expected(&qkv.values, &vec![tokens; sequences]);
         self.check(rig, &qkv, self.of(tokens), &expected, two_roundings::<T>())
+    }
+
+    /// Two sequences alternate, which spares the reference most of the work.
+    fn check_repeated(self, rig: &mut Rig, sequences: usize, tokens: usize) -> Result<()> {
+        let period = self.input::<f16>(rig, 2 * tokens)?;
+        let qkv = repeated(rig, &period, &[sequences * tokens, 3 * self.width()])?;
+        let expected = self.expected(&period.values, &[tokens; 2]).into_iter().cycle().take(qkv.len() / 3);
+        self.check(rig, &qkv, self.of(tokens), &expected.collect::<Vec<_>>(), two_roundings::<f16>())
     }
 }
 
@@ -127,21 +145,20 @@ fn many_heads(rig: &mut Rig) -> Result<()> {
     };
     for &[sequences, count, tokens] in sizes {
         for causal in [false, true] {
-            let heads = Heads { count, size: 64, causal };
-            let period = heads.input::<f16>(rig, 2 * tokens)?;
-            let qkv = repeated(rig, &period, &[sequences * tokens, 3 * heads.width()])?;
-            let expected =
-                heads.expected(&period.values, &[tokens; 2]).into_iter().cycle().take(qkv.len() / 3);
-            heads.check(
-                rig,
-                &qkv,
-                heads.of(tokens),
-                &expected.collect::<Vec<_>>(),
-                two_roundings::<f16>(),
-            )?;
+            Heads { count, size: 64, causal }.check_repeated(rig, sequences, tokens)?;
         }
     }
     Ok(())
+}
+
+/// A block of the streamed rung takes several shares, long and short in turn, and laps its ring within each.
+fn streamed_shares(rig: &mut Rig) -> Result<()> {
+    let sizes: &[_] =
+        if rig.large { &[[90, 257, 80], [90, 729, 72], [90, 1024, 64]] } else { &[[2, 290, 72]] };
+    sizes.iter().try_for_each(|&[sequences, tokens, size]| {
+        let count = if rig.large { 3 } else { 1 };
+        Heads { count, size, causal: false }.check_repeated(rig, sequences, tokens)
+    })
 }
 
 fn large_scores<T: Float>(rig: &mut Rig) -> Result<()> {
@@ -172,10 +189,10 @@ fn sequences_are_independent<T: Float>(rig: &mut Rig) -> Result<()> {
     let among = rig.filled::<T>(&[3 * tokens, 3 * 64], |i| {
         if i / len == 1 { qkv.values[i % len] as f32 } else { f32::NAN }
     })?;
-    for gpu in kernel_sets::<T>(rig) {
+    for (gpu, attention) in heads.rungs::<T>(rig, heads.of(tokens)) {
         let (mut alone, mut all) = (rig.output(&[tokens, 64])?, rig.output(&[3 * tokens, 64])?);
-        gpu.attention(&qkv, heads.of(tokens), &mut alone)?;
-        gpu.attention(&among, heads.of(tokens), &mut all)?;
+        gpu.attention(&qkv, attention, &mut alone)?;
+        gpu.attention(&among, attention, &mut all)?;
         assert_within(two_roundings::<T>(), &alone, &heads.expected(&qkv.values, &[tokens]), &gpu);
         assert_eq!(bits(&all)?.chunks(len / 3 * size_of::<T>()).nth(1), Some(&*bits(&alone)?), "{gpu:?}");
     }
@@ -239,6 +256,7 @@ fn wrong_shapes(rig: &mut Rig) -> Result<()> {
     for tokens in [0, 4, 7] {
         assert_refused(gpu.attention(&qkv, Attention::new(2, tokens), out), "tokens");
     }
+    assert_refused(gpu.attention(&qkv, Attention::new(2, 3).streamed(), out), "streamed");
     assert_close(out, &[f64::NAN; 780], "nothing was launched");
     Ok(())
 }

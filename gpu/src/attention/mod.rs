@@ -12,7 +12,7 @@ use crate::arch::block_index;
 use crate::divisor::Divisor;
 use crate::view::Global;
 
-/// The parameter of every rung. Blocks are in the order (sequence, head, part of the queries).
+/// The parameter of every rung. The work is in *shares*, in the order (sequence, head, part of the queries).
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Attention<T> {
@@ -30,9 +30,9 @@ pub struct Attention<T> {
     pub heads: Divisor,
     /// Values in a head.
     pub head_size: u32,
-    /// The blocks that share one head of one sequence.
+    /// The shares in one head of one sequence.
     pub parts: Divisor,
-    /// The queries that each block takes.
+    /// The queries in a share.
     pub queries: u32,
     /// `log2(e) / sqrt(head_size)`: the GPU's exponential is to base 2.
     pub scale: f32,
@@ -40,7 +40,7 @@ pub struct Attention<T> {
     pub causal: bool,
 }
 
-/// A block's share: some of the queries of one head of one sequence.
+/// A share: some of the queries of one head of one sequence.
 #[derive(Clone, Copy)]
 pub struct Head<T> {
     /// Value `d` of token `t` is at `t * pitch + d`.
@@ -57,15 +57,21 @@ pub struct Head<T> {
     pub out_pitch: u32,
     /// The sequence's length.
     pub tokens: u32,
-    /// The block's first query. In a short sequence it may be past the end.
+    /// The share's first query. In a short sequence it may be past the end.
     pub first_query: u32,
 }
 
 impl<T: Copy> Attention<T> {
-    /// This block's share.
+    /// This block's share, where each block takes one.
     #[inline(always)]
     pub fn head(&self) -> Head<T> {
-        let (rest, part) = self.parts.div_rem(block_index());
+        self.share(block_index())
+    }
+
+    /// Share number `index`.
+    #[inline(always)]
+    pub fn share(&self, index: u32) -> Head<T> {
+        let (rest, part) = self.parts.div_rem(index);
         let (sequence, head) = self.heads.div_rem(rest);
         let (start, tokens) = if self.starts.is_some() {
             // The host checks only their order, so they are held inside the tensors here.

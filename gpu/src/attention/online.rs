@@ -1,4 +1,4 @@
-//! The online softmax on tensor-core fragments, which both tensor-core rungs share.
+//! The online softmax on tensor-core fragments, which the tensor-core rungs share.
 //!
 //! A warp has 16 queries. Each thread has a part of two of them, `lane / 4` and the one 8 below, and
 //! four neighbouring lanes hold a whole row between them.
@@ -95,7 +95,8 @@ impl<const CHUNKS: usize> Running<CHUNKS> {
     }
 
     /// Divides by the total weight and writes the rows out, by way of `staging` so that stores are
-    /// 128 bits wide. That is the warp's own, with chunk `o` of row `r` at `offset(r, o)`.
+    /// 128 bits wide. That is the warp's own, with chunk `o` of row `r` at `offset(r, o)`, in a
+    /// pattern that repeats every eight rows.
     #[inline(always)]
     pub fn write(
         &self,
@@ -109,19 +110,45 @@ impl<const CHUNKS: usize> Running<CHUNKS> {
             unroll!(for i in 0..CHUNKS as u32 {
                 let sums = self.weighted[i];
                 let pair = pack_halves(sums[2 * half as usize] * scale, sums[2 * half as usize + 1] * scale);
-                staging.store(offset(lane() / 4 + 8 * half, i) + lane() % 4 * 2, pair);
+                staging.at(offset(lane() / 4, i) + lane() % 4 * 2).store(offset(8 * half, 0), pair);
             });
         });
         sync_warp();
-        unroll!(for pass in 0..16 * CHUNKS as u32 / WARP {
-            let packet = pass * WARP + lane();
-            let (row, chunk) = (packet / CHUNKS as u32, packet % CHUNKS as u32);
-            let query = self.first_query + row;
-            if (query < head.tokens) & (8 * chunk < head_size) {
-                head.out
-                    .store(query * head.out_pitch + 8 * chunk, staging.load::<Packet>(offset(row, chunk)));
-            }
+        unroll!(for run in 0..Run::count(CHUNKS) {
+            let Run { first_row, chunk, stride } = Run::new(CHUNKS, run);
+            unroll!(for pass in 0..16 / stride {
+                let row = first_row + pass * stride;
+                let query = self.first_query + row;
+                if (query < head.tokens) & (8 * chunk < head_size) {
+                    let packet = staging.load::<Packet>(offset(row, chunk));
+                    head.out.store(query * head.out_pitch + 8 * chunk, packet);
+                }
+            });
         });
+    }
+}
+
+/// A lane's part when its warp copies rows of a head: one chunk of every `stride`th row.
+///
+/// A run is eight chunks wide, or the 2 or 4 that are left. So a lane keeps its chunk from row to row,
+/// and needs no register for each of its addresses.
+pub struct Run {
+    pub first_row: u32,
+    pub chunk: u32,
+    pub stride: u32,
+}
+
+impl Run {
+    /// The runs in a row of `chunks`.
+    #[inline(always)]
+    pub const fn count(chunks: usize) -> u32 {
+        (chunks as u32 + 7) / 8
+    }
+
+    #[inline(always)]
+    pub fn new(chunks: usize, number: u32) -> Self {
+        let width = (chunks as u32 - 8 * number).min(8);
+        Self { first_row: lane() / width, chunk: 8 * number + lane() % width, stride: WARP / width }
     }
 }
 

@@ -7,6 +7,9 @@ use crate::element::Half;
 use crate::registers::Registers;
 use crate::view::Shared;
 
+/// The values in a *panel*: 64 rows of 64. A tile with more columns has 64 rows, and is a row of panels.
+pub const PANEL: u32 = 64 * 64;
+
 /// A tile in shared memory as wgmma names it: rows of 64 values, laid out as [`swizzled`] says, from
 /// an address that is a multiple of 1024.
 #[derive(Clone, Copy)]
@@ -22,7 +25,7 @@ impl Descriptor {
     /// The part from `row`, a multiple of 8, and `column`, a multiple of 16.
     #[inline(always)]
     pub fn at(self, row: u32, column: u32) -> Self {
-        Self(self.0 + row * 8 + column / 8)
+        Self(self.0 + row * 8 + column / 64 * (PANEL / 8) + column % 64 / 8)
     }
 
     #[inline(always)]
@@ -31,6 +34,13 @@ impl Descriptor {
         const EIGHT_ROWS_APART: u64 = (1024 >> 4) << 32;
         SWIZZLE_128_BYTES | EIGHT_ROWS_APART | self.0 as u64
     }
+
+    /// [`Self::bits`], for one instruction that reads so many `columns`, perhaps from several panels.
+    #[inline(always)]
+    fn bits_across(self, columns: u32) -> u64 {
+        const PANELS_APART: u64 = ((2 * PANEL as u64) >> 4) << 16;
+        self.bits() | if columns > 64 { PANELS_APART } else { 0 }
+    }
 }
 
 /// Where a tile keeps the eight values from (`row`, `8 * chunk`): TMA's 128-byte swizzle, which
@@ -38,6 +48,12 @@ impl Descriptor {
 #[inline(always)]
 pub fn swizzled(row: u32, chunk: u32) -> u32 {
     row * 64 + (chunk ^ (row % 8)) * 8
+}
+
+/// [`swizzled`], in a row of panels.
+#[inline(always)]
+pub fn in_panels(row: u32, chunk: u32) -> u32 {
+    chunk / 8 * PANEL + swizzled(row, chunk % 8)
 }
 
 /// The block's dynamic shared memory from its first multiple of 1024 bytes. Ask for that much more.
@@ -120,28 +136,39 @@ multiply! {
     32: "m64n256" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
 }
 
-/// Starts `sums += a[64, 16] x b[16, 64]`, with `a` in registers as for `mma`. `b` is not transposed.
-#[inline(always)]
-#[cfg_attr(not(target_os = "cuda"), track_caller)]
-pub fn multiply_fragment(sums: &mut Sums<8>, a: [u32; 4], b: Descriptor) {
-    let d = &mut sums.0;
-    macro_rules! issue {
-        ($($i:tt)*) => {
-            ptx!(
-                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16",
-                concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {{{}, {}, {}, {}}}, {}, 1, 1, 1, 1;"),
-                inlateout(reg32) d[0][0], inlateout(reg32) d[0][1],
-                inlateout(reg32) d[0][2], inlateout(reg32) d[0][3],
-                $(
-                    inlateout(reg32) d[$i][0], inlateout(reg32) d[$i][1],
-                    inlateout(reg32) d[$i][2], inlateout(reg32) d[$i][3],
-                )*
-                in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg64) b.bits(),
-            )
-        };
-    }
-    issue!(1 2 3 4 5 6 7);
-    simulate!(multiply_fragment(d, a, b.bits()));
+/// The sizes of [`Sums`] that have an instruction whose left operand is in registers.
+pub trait MultiplyFragment {
+    /// Starts `self += a[64, 16] x b[16, N]`, with `a` laid out as for `mma`. `b` is not transposed.
+    fn multiply_fragment(&mut self, a: [u32; 4], b: Descriptor);
+}
+
+macro_rules! multiply_fragment {
+    ($($fragments:literal: $shape:literal [$($i:tt)*])*) => {$(
+        impl MultiplyFragment for Sums<$fragments> {
+            #[inline(always)]
+            #[cfg_attr(not(target_os = "cuda"), track_caller)]
+            fn multiply_fragment(&mut self, a: [u32; 4], b: Descriptor) {
+                let (d, b) = (&mut self.0, b.bits_across(8 * $fragments));
+                ptx!(
+                    concat!("wgmma.mma_async.sync.aligned.", $shape, "k16.f32.f16.f16"),
+                    concat!("{{{}, {}, {}, {}", $(multiply!(@operands $i),)* "}}, {{{}, {}, {}, {}}}, {}, 1, 1, 1, 1;"),
+                    inlateout(reg32) d[0][0], inlateout(reg32) d[0][1],
+                    inlateout(reg32) d[0][2], inlateout(reg32) d[0][3],
+                    $(
+                        inlateout(reg32) d[$i][0], inlateout(reg32) d[$i][1],
+                        inlateout(reg32) d[$i][2], inlateout(reg32) d[$i][3],
+                    )*
+                    in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg64) b,
+                );
+                simulate!(multiply_fragment(d, a, b));
+            }
+        }
+    )*};
+}
+
+multiply_fragment! {
+    8: "m64n64" [1 2 3 4 5 6 7]
+    10: "m64n80" [1 2 3 4 5 6 7 8 9]
 }
 
 /// Opens a group of multiplications: what was written to their registers so far is what they read.

@@ -1,17 +1,18 @@
 //! The warps that multiply, and write the results out.
 
-use super::ring::Ring;
 use super::{Pipeline, Shape, STEP};
 use crate::arch::hopper::{self, Descriptor, Multiply, Sums};
 use crate::arch::sync_warp;
 use crate::element::Packet;
 use crate::epilogue::warp::{Piece, Spot, WarpEpilogue};
 use crate::registers::Registers;
+use crate::ring::Ring;
 use crate::tensor_cores::Format;
 
 /// A warpgroup's way through one tile.
 struct Steps<F: Format, const FRAGMENTS: usize> {
     sums: Sums<FRAGMENTS, F::Sum>,
+    shape: Shape,
     ring: Ring,
     /// The warpgroup's first row within a tile.
     first_row: u32,
@@ -30,7 +31,8 @@ where
             return;
         }
         self.ring.wait_until_full();
-        let (a, b) = (Descriptor::new(self.ring.a()).at(self.first_row, 0), Descriptor::new(self.ring.b()));
+        let [a, b] = self.shape.operands(self.ring);
+        let (a, b) = (Descriptor::new(a).at(self.first_row, 0), Descriptor::new(b));
         hopper::begin_multiplies();
         unroll!(for k in 0..STEP / 16 {
             self.sums.multiply(a.at(0, 16 * k), b.at(0, 16 * k), k > 0 || self.started);
@@ -100,6 +102,7 @@ pub fn consume<A, F: Format, const FRAGMENTS: usize>(
 {
     let mut steps = Steps::<F, FRAGMENTS> {
         sums: hopper::unset(),
+        shape,
         ring,
         first_row: warp / 4 * 64,
         left: 0,

@@ -12,7 +12,6 @@
 
 mod consumer;
 mod kernels;
-mod ring;
 mod schedule;
 mod source;
 
@@ -27,8 +26,9 @@ use crate::element::Half;
 use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, PIECE_COLUMNS};
 use crate::epilogue::Epilogue;
 use crate::epilogue::Form;
+use crate::ring::{Layout, Ring};
 use crate::tensor_cores::Format;
-use ring::Ring;
+use crate::view::Shared;
 
 /// The depth that one step adds to the sums: a swizzled row of 128 bytes.
 pub const STEP: u32 = 64;
@@ -60,7 +60,17 @@ impl Shape {
 
     /// The dynamic shared memory that a block needs, with the slack to align it.
     pub const fn shared_bytes(self) -> u32 {
-        1024 + 2 * (Ring::shared_len(self) + self.consumer_warps() * self.epilogue_len())
+        1024 + 2 * (self.ring().shared_len() + self.consumer_warps() * self.epilogue_len())
+    }
+
+    const fn ring(self) -> Layout {
+        Layout { stages: self.stages, stage_len: (self.rows + self.columns) * STEP, cluster: self.cluster }
+    }
+
+    /// The rows of `a` and of `b` in the ring's current stage.
+    #[inline(always)]
+    fn operands(self, ring: Ring) -> [Shared<Half>; 2] {
+        [ring.operands(), ring.operands().at(self.rows * STEP)]
     }
 
     const fn consumer_warps(self) -> u32 {
@@ -98,17 +108,17 @@ fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, member: u32
     for (row, column) in p.schedule.tiles(shape) {
         let mut cursor = p.a.seek(row, shape.rows, member);
         for step in 0..p.steps {
-            let full = ring.wait_until_empty();
+            let (full, [a, b]) = (ring.wait_until_empty(), shape.operands(ring));
             if member == 0 {
                 full.expect(tma_rows * STEP * 2);
-                let (to, column) = (ring.b().at(rank * share * STEP), column + rank * share);
+                let (to, column) = (b.at(rank * share * STEP), column + rank * share);
                 if shape.cluster == 1 {
                     p.b.load(to, column, p.a.depth(step), full);
                 } else {
                     p.b.multicast(to, column, p.a.depth(step), full, (1 << shape.cluster) - 1);
                 }
             }
-            p.a.load(ring.a(), &mut cursor, step, full);
+            p.a.load(a, &mut cursor, step, full);
             ring.advance();
         }
         // The consumers will want this tile's residual a few steps from now.
@@ -140,12 +150,12 @@ where
     Sums<FRAGMENTS, F::Sum>: Multiply,
 {
     let shared = hopper::shared_tiles();
-    let ring = Ring::new(shape, shared);
+    let ring = Ring::new(shape.ring(), shared);
     let member = thread_index().wrapping_sub(shape.consumer_warps() * WARP);
     if member == 0 {
         p.a.warm_up();
         p.b.warm_up();
-        ring.init(1 + A::GATHERERS);
+        ring.init(1 + A::GATHERERS, shape.consumer_warps());
     }
     ring.sync();
     // Not the producer's work, so that it cannot hold up the first loads.
@@ -170,7 +180,7 @@ where
         if rebalance {
             hopper::claim_registers::<240>();
         }
-        let own = shared.at(Ring::shared_len(shape) + warp * shape.epilogue_len());
+        let own = shared.at(shape.ring().shared_len() + warp * shape.epilogue_len());
         let out = WarpEpilogue::new(&p.epilogue, form, own, 2);
         consumer::consume::<A, F, FRAGMENTS>(p, shape, ring, warp, out);
     }

@@ -70,8 +70,8 @@ pub struct Multiplication {
     /// `None` if it is in registers.
     a: Option<u32>,
     b: u32,
-    /// Whether `b` is `[16, N]` and not `[N, 16]`.
-    k_runs_down_b: bool,
+    /// If `b` is `[16, N]` and not `[N, 16]`: the bytes from its first 64 columns to its next.
+    b_panels_apart: Option<u32>,
     /// Whether each f16 of the operands is two signed bytes.
     int8: bool,
     accumulate: bool,
@@ -82,8 +82,13 @@ impl Multiplication {
     pub fn reads(&self, warp: u32) -> impl Iterator<Item = Range<u32>> {
         let rows =
             |tile: u32, count: u32| tile - tile % ROW_BYTES..tile - tile % ROW_BYTES + count * ROW_BYTES;
-        let b = rows(self.b, if self.k_runs_down_b { 16 } else { self.columns });
-        self.a.map(|a| rows(a + warp * 16 * ROW_BYTES, 16)).into_iter().chain([b])
+        let (panels, apart, count) = match self.b_panels_apart {
+            Some(apart) => ((self.columns + 63) / 64, apart, 16),
+            None => (1, 0, self.columns),
+        };
+        let b = self.b;
+        let a = self.a.map(|a| rows(a + warp * 16 * ROW_BYTES, 16));
+        a.into_iter().chain((0..panels).map(move |panel| rows(b + panel * apart, count)))
     }
 
     /// Works out the 16 rows of warp `warp`. `a` has each lane's registers, and `sums` each lane's fragments.
@@ -112,8 +117,8 @@ impl Multiplication {
         for fragment in 0..fragments {
             let mut b = [[0.0; 8]; 16];
             for i in 0..16 {
-                if self.k_runs_down_b {
-                    b[i] = chunk(self.b, i, fragment).widen().0;
+                if let Some(apart) = self.b_panels_apart {
+                    b[i] = chunk(self.b + fragment as u32 / 8 * apart, i, fragment % 8).widen().0;
                 } else {
                     let (column, half) = (i / 2, i % 2);
                     let values = chunk(self.b, 8 * fragment + column, half).widen().0;
@@ -179,15 +184,15 @@ pub(crate) fn multiply_int8(sums: &mut [[i32; 4]], a: u64, b: u64, accumulate: b
 fn multiply_tiles(sums: &mut [Fragment], [a, b]: [u64; 2], int8: bool, accumulate: bool) {
     let (a, b, columns) = (Some(tile_address(a, 32)), tile_address(b, 32), 8 * sums.len() as u32);
     let what =
-        Multiplication { sums: hand_over(sums), columns, a, b, k_runs_down_b: false, int8, accumulate };
+        Multiplication { sums: hand_over(sums), columns, a, b, b_panels_apart: None, int8, accumulate };
     execute(WarpgroupInstruction::Multiply(what), [0; 4]);
 }
 
 #[track_caller]
-pub(crate) fn multiply_fragment(sums: &mut [Fragment; 8], a: [u32; 4], b: u64) {
+pub(crate) fn multiply_fragment(sums: &mut [Fragment], a: [u32; 4], b: u64) {
+    let (columns, b_panels_apart) = (8 * sums.len() as u32, Some((b as u32 >> 16 & 0x3fff) << 4));
     let (sums, b) = (hand_over(sums), tile_address(b, ROW_BYTES));
-    let what =
-        Multiplication { sums, columns: 64, a: None, b, k_runs_down_b: true, int8: false, accumulate: true };
+    let what = Multiplication { sums, columns, a: None, b, b_panels_apart, int8: false, accumulate: true };
     execute(WarpgroupInstruction::Multiply(what), a);
 }
 

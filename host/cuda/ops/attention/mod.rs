@@ -1,18 +1,20 @@
 //! Fused self-attention.
 
+mod split;
+
 use crate::cuda::launch::is_recording;
 use crate::cuda::{Float, Gpu, Grid, KernelSet, Tensor, Work};
 use crate::{Error, Result};
-use gpu::arch::{WARP, hopper::WARPGROUP};
-use gpu::attention::{self as kernels, mma, tiled, wgmma};
+use gpu::arch::WARP;
+use gpu::attention::wgmma::{resident, streamed};
+use gpu::attention::{self as kernels, mma, tiled};
 use gpu::divisor::Divisor;
 use gpu::element::Half;
 use gpu::kernel::Kernel;
+use split::Split;
 use std::any::Any;
 
 const MAX_HEAD_SIZE: usize = 128;
-/// Of a Hopper multiprocessor. Each block also takes 1 KiB for the system.
-const SHARED_BYTES: u32 = 228 * 1024;
 
 /// How the rows of an attention's input divide into heads and sequences.
 #[derive(Clone, Copy, Debug)]
@@ -23,17 +25,25 @@ pub struct Attention<'a> {
     /// Whether the caller answers for the order of `starts`.
     in_order: bool,
     causal: bool,
+    streamed: bool,
 }
 
 impl<'a> Attention<'a> {
     /// Attention with `heads` heads, over sequences of `tokens` tokens each.
     pub fn new(heads: usize, tokens: usize) -> Self {
-        Self { heads, tokens, starts: None, in_order: false, causal: false }
+        Self { heads, tokens, starts: None, in_order: false, causal: false, streamed: false }
     }
 
     /// Whether a token sees only itself and those before it.
     pub fn causal(self, causal: bool) -> Self {
         Self { causal, ..self }
+    }
+
+    /// Takes the rung that streams keys through a ring, which is never chosen otherwise. It needs the `hopper`
+    /// set, f16, and heads of up to 80 values in multiples of 8. Unstable.
+    #[doc(hidden)]
+    pub fn streamed(self) -> Self {
+        Self { streamed: true, ..self }
     }
 
     /// For sequences of up to `tokens` tokens: sequence `i` is rows `starts[i]..starts[i + 1]`.
@@ -52,15 +62,6 @@ impl<'a> Attention<'a> {
     }
 }
 
-/// How one head's queries are shared out.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Split {
-    /// Queries for each block.
-    queries: u32,
-    threads: u32,
-    shared_bytes: u32,
-}
-
 impl Gpu {
     /// `softmax(Q Kᵀ / sqrt(head size)) V` for each head of each sequence. No score reaches memory.
     ///
@@ -72,7 +73,7 @@ impl Gpu {
         attention: Attention,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let Attention { heads, tokens, starts, in_order, causal } = attention;
+        let Attention { heads, tokens, starts, in_order, causal, streamed } = attention;
         let [rows, width] = out.sizes("attention: out")?;
         qkv.expect_shape("attention: qkv", &[rows, 3 * width])?;
         if out.is_empty() {
@@ -118,23 +119,25 @@ impl Gpu {
         }
         let all_heads = (sequences * heads) as u32;
         let half = (&parameter as &dyn Any).downcast_ref::<kernels::Attention<Half>>();
-        let Some((&half, generation)) =
-            half.zip(self.kernels().generation()).filter(|_| head_size.is_multiple_of(8))
-        else {
+        let half = half.filter(|_| head_size.is_multiple_of(8));
+        if streamed {
+            return self.launch_streamed_attention(all_heads, half);
+        }
+        let Some((&half, generation)) = half.zip(self.kernels().generation()) else {
             let kernel = tiled::attention_tiled();
             let split = Split { queries: tiled::QUERIES, threads: kernel.threads, shared_bytes: 0 };
             return self.launch_attention(kernel, split, all_heads, parameter);
         };
         if self.kernels() == KernelSet::Hopper
-            && head_size == wgmma::HEAD_SIZE
-            && let Some(split) = wgmma_split(half.tokens, all_heads, self.info().multiprocessors)
+            && head_size == resident::HEAD_SIZE
+            && let Some(split) = split::for_resident(half.tokens, all_heads, self.info().multiprocessors)
         {
-            return self.launch_attention(wgmma::attention_wgmma(), split, all_heads, half);
+            return self.launch_attention(resident::attention_wgmma(), split, all_heads, half);
         }
         let (kernel, largest_head) =
             mma::kernel(generation, head_size).expect("there is one for the largest head");
         let split =
-            mma_split(half.tokens, kernel.threads / WARP, mma::shared_bytes(generation, largest_head));
+            split::for_mma(half.tokens, kernel.threads / WARP, mma::shared_bytes(generation, largest_head));
         self.launch_attention(kernel, split, all_heads, half)
     }
 
@@ -146,60 +149,35 @@ impl Gpu {
         p: kernels::Attention<T>,
     ) -> Result<()> {
         let parts = p.tokens.div_ceil(queries);
-        let values = f64::from(p.rows * p.heads.get() * p.head_size);
-        let work = Work {
-            flops: if p.causal { 2.0 } else { 4.0 } * values * f64::from(p.tokens),
-            bytes: 4.0 * values * size_of::<T>() as f64,
-            shape: [all_heads, p.tokens, p.head_size].map(|size| size as usize),
-        };
-        let grid = Grid::new(all_heads * parts, threads).shared(shared_bytes).doing(work);
+        let grid = Grid::new(all_heads * parts, threads).shared(shared_bytes).doing(work(&p, all_heads));
         // SAFETY: the shapes agree, and the kernels hold `starts` inside them. Those never decrease, so no
         // two sequences share a row.
         unsafe { self.launch(kernel, grid, &kernels::Attention { parts: Divisor::new(parts), queries, ..p }) }
     }
-}
 
-/// The fewest blocks that can hold the queries, all of about one size.
-fn mma_split(tokens: u32, most_warps: u32, shared_bytes: u32) -> Split {
-    let all_warps = tokens.div_ceil(mma::WARP_QUERIES);
-    let warps = all_warps.div_ceil(all_warps.div_ceil(most_warps));
-    Split { queries: warps * mma::WARP_QUERIES, threads: warps * WARP, shared_bytes }
-}
-
-/// Each block loads all of a head's keys and values, so a head is split only to fit into shared memory,
-/// or to occupy a GPU that has few heads to do. `None` if the keys and values alone do not fit.
-fn wgmma_split(tokens: u32, all_heads: u32, multiprocessors: u32) -> Option<Split> {
-    const WARPGROUPS_A_MULTIPROCESSOR: u32 = 4;
-    let all_tiles = tokens.div_ceil(wgmma::TILE_QUERIES);
-    if tokens > SHARED_BYTES / (4 * wgmma::HEAD_SIZE) {
-        return None;
+    fn launch_streamed_attention(&self, all_heads: u32, p: Option<&kernels::Attention<Half>>) -> Result<()> {
+        let refusal = || {
+            Error::Invalid("attention: the streamed rung does not take this type, head or kernel set".into())
+        };
+        let p = p.filter(|_| self.kernels() == KernelSet::Hopper).ok_or_else(refusal)?;
+        let (kernel, largest_head) = streamed::kernel(p.head_size).ok_or_else(refusal)?;
+        let multiprocessors = self.info().multiprocessors;
+        let queries = split::streamed_queries(p.tokens, all_heads, multiprocessors);
+        let parts = p.tokens.div_ceil(queries);
+        let attention = kernels::Attention { parts: Divisor::new(parts), queries, ..*p };
+        let shares = streamed::Shares { attention, count: all_heads * parts };
+        let blocks = split::streamed_blocks(shares.count, parts, multiprocessors);
+        let grid = Grid::new(blocks, kernel.threads).shared(streamed::shared_bytes(largest_head));
+        // SAFETY: as for the other rungs.
+        unsafe { self.launch(kernel, grid.doing(work(p, all_heads)), &shares) }
     }
-    let fewest_parts = (multiprocessors / all_heads.max(1)).clamp(1, all_tiles);
-    (fewest_parts..=all_tiles).find_map(|parts| {
-        let tiles = all_tiles.div_ceil(parts);
-        let queries = tiles * wgmma::TILE_QUERIES;
-        let shared_bytes = wgmma::shared_bytes(queries, tokens);
-        let resident = SHARED_BYTES / (shared_bytes + 1024);
-        let warpgroups = WARPGROUPS_A_MULTIPROCESSOR.checked_div(resident)?.clamp(1, tiles);
-        Some(Split { queries, threads: warpgroups * WARPGROUP, shared_bytes })
-    })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn mma_blocks_are_even() {
-        assert_eq!([50, 196, 257].map(|tokens| mma_split(tokens, 8, 0).queries), [64, 112, 96]);
-    }
-
-    #[test]
-    fn a_head_stays_whole_if_it_fits_and_the_gpu_is_full() {
-        let queries = |tokens, heads| wgmma_split(tokens, heads, 132).map(|split| split.queries);
-        assert_eq!(queries(257, 2048), Some(320));
-        assert_eq!(queries(257, 16), Some(64));
-        assert_eq!(queries(577, 2048), Some(320));
-        assert_eq!(queries(1100, 2048), None);
+fn work<T>(p: &kernels::Attention<T>, all_heads: u32) -> Work {
+    let values = f64::from(p.rows * p.heads.get() * p.head_size);
+    Work {
+        flops: if p.causal { 2.0 } else { 4.0 } * values * f64::from(p.tokens),
+        bytes: 4.0 * values * size_of::<T>() as f64,
+        shape: [all_heads, p.tokens, p.head_size].map(|size| size as usize),
     }
 }

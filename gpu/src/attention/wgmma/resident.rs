@@ -1,22 +1,20 @@
-//! Attention on Hopper, with wgmma, for heads of 64 values.
+//! Attention with all of a head in shared memory, for heads of 64 values.
 //!
 //! The idea that this rung adds is to fit the kernel to CLIP's short sequences. A head's keys and
 //! values all fit in shared memory, so a block loads them once, meets at one barrier, and from there
 //! its warpgroups run free, each on 64 queries at a time. Several blocks share a multiprocessor, and
 //! one's loads and exponentials overlap another's multiplications.
 
-use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
-use super::{Attention, Head};
-use crate::arch::hopper::{self, swizzled, Descriptor, Multiply, WARPGROUP};
+use super::{attend, Operands, TILE_QUERIES};
+use crate::arch::hopper::{self, swizzled, Descriptor, WARPGROUP};
 use crate::arch::{self, block_size, thread_index, uniform_warp};
+use crate::attention::online::{takes_full_step, Running, FULL_STEP, SHORT_STEP};
+use crate::attention::{Attention, Head};
 use crate::element::Half;
-use crate::registers::Registers;
 use crate::view::{Global, Shared};
 
 /// The only head size: one swizzled row.
 pub const HEAD_SIZE: u32 = 64;
-/// The queries that a warpgroup takes at a time. A block's are a multiple of this.
-pub const TILE_QUERIES: u32 = 64;
 
 /// The dynamic shared memory for a block's `queries`, in sequences of up to `tokens`.
 pub const fn shared_bytes(queries: u32, tokens: u32) -> u32 {
@@ -41,50 +39,6 @@ fn fill(to: Shared<Half>, from: Global<Half>, head: &Head<Half>, first: u32, cou
         arch::copy_async(to, from, first + token < head.tokens);
         (to, from, token) = (to.at(stride * HEAD_SIZE), from.at(stride * head.pitch), token + stride);
     }
-}
-
-/// A warpgroup's 64 queries, and the head's keys and values.
-#[derive(Clone, Copy)]
-struct Operands {
-    queries: Descriptor,
-    keys: Descriptor,
-    values: Descriptor,
-}
-
-/// Takes in the `8 * N` keys from `first_key`.
-#[inline(always)]
-fn step<const N: usize>(
-    p: &Attention<Half>,
-    tokens: u32,
-    first_key: u32,
-    from: Operands,
-    running: &mut Running<8>,
-) where
-    Fragments<N>: Multiply,
-{
-    let mut scores = hopper::unset::<N, f32>();
-    hopper::begin_multiplies();
-    unroll!(for depth in 0..HEAD_SIZE / 16 {
-        scores.multiply(from.queries.at(0, 16 * depth), from.keys.at(first_key, 16 * depth), depth > 0);
-    });
-    hopper::commit_multiplies();
-    hopper::wait_multiplies::<0>();
-    hopper::pin(&mut scores);
-
-    running.absorb(p, tokens, first_key, &mut scores);
-    let mut weights = Registers::<[u32; 4], N>::splat([0; 4]);
-    unroll!(for i in 0..N as u32 / 2 {
-        weights[i] = operand(&scores, i);
-    });
-
-    hopper::pin(&mut running.weighted);
-    hopper::begin_multiplies();
-    unroll!(for i in 0..N as u32 / 2 {
-        hopper::multiply_fragment(&mut running.weighted, weights[i], from.values.at(first_key + 16 * i, 0));
-    });
-    hopper::commit_multiplies();
-    hopper::wait_multiplies::<0>();
-    hopper::pin(&mut running.weighted);
 }
 
 kernel! {
@@ -115,18 +69,13 @@ kernel! {
                 queries: Descriptor::new(queries).at(tile, 0),
                 keys: Descriptor::new(keys),
                 values: Descriptor::new(values),
+                first_column: 0,
+                first_token: 0,
             };
             let own = tile + warp % 4 * 16;
-            let mut running = Running::new(head.first_query + own);
-            let (mut key, end) = (0, p.visible(head.first_query + tile + TILE_QUERIES - 1, head.tokens));
-            while takes_full_step(end.saturating_sub(key)) {
-                step::<8>(p, head.tokens, key, from, &mut running);
-                key += FULL_STEP;
-            }
-            while key < end {
-                step::<2>(p, head.tokens, key, from, &mut running);
-                key += SHORT_STEP;
-            }
+            let mut running = Running::<8>::new(head.first_query + own);
+            let end = p.visible(head.first_query + tile + TILE_QUERIES - 1, head.tokens);
+            attend(p, head.tokens, 0..end, from, &mut running);
             // The warp's queries have served, so their place stages its results.
             running.write(&head, HEAD_SIZE, queries.at(own * HEAD_SIZE), swizzled);
             tile += block_size() / WARPGROUP * TILE_QUERIES;
