@@ -19,6 +19,11 @@ pub fn add(values: &mut [f32], other: &[f32]) {
 }
 
 #[inline(always)]
+pub fn add_multiple(sums: &mut [f32], factor: f32, terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+#[inline(always)]
 pub fn scale(values: &mut [f32], factor: f32) {
     map(values, |value| value * factor);
 }
@@ -28,6 +33,7 @@ pub fn mean(values: &[f32]) -> f32 {
 }
 
 /// The dot product, which for two embeddings is their cosine.
+#[inline]
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];

@@ -6,6 +6,8 @@
 
 use std::f32::consts::TAU;
 
+use crate::vector::{add_multiple, dot, scale};
+
 pub struct Basis {
     width: usize,
     /// The normal of a mirror that brings a row of ones back to itself. So a row with a mean of zero keeps that.
@@ -17,8 +19,8 @@ impl Basis {
         let mut mirror = vec![1.0; width];
         spread(&mut mirror, width);
         mirror.iter_mut().for_each(|value| *value -= 1.0);
-        let length = crate::vector::dot(&mirror, &mirror).sqrt();
-        crate::vector::scale(&mut mirror, length.recip());
+        let length = dot(&mirror, &mirror).sqrt();
+        scale(&mut mirror, length.recip());
         Self { width, mirror }
     }
 
@@ -60,14 +62,9 @@ fn spread(values: &mut [f32], width: usize) {
     }
 }
 
-fn add_multiple(sums: &mut [f32], factor: f32, terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vector::dot;
 
     #[test]
     fn it_keeps_lengths_and_means_and_spreads_every_channel() {

@@ -8,8 +8,9 @@ use super::basis::Basis;
 use super::fold::Dense;
 use super::precision::Precision;
 use super::rotary;
+use super::rounding::Rounding;
 use crate::backend::{Backend, Finish, Linear, Sequences, Stream};
-use crate::model::description::{EncoderShape, LayerWeights, TowerWeights};
+use crate::model::description::{EncoderShape, LayerWeights, NormWeights, TowerWeights};
 use crate::{Activation, Result};
 
 pub struct Encoder<B: Backend> {
@@ -123,14 +124,20 @@ impl<B: Backend> Layer<B> {
         if let Some([of_attention, of_mlp]) = scales {
             (out, down) = (out.scaled(&of_attention.values()), down.scaled(&of_mlp.values()));
         }
-        let normed = |layer: Dense| match precision {
-            Precision::Int8 => layer.reading(basis).upload_int8(backend).map(Normed::Int8),
-            Precision::F16 => layer.reading(basis).upload(backend).map(Normed::Float),
+        let normed = |layer: Dense, norm: &NormWeights| {
+            let layer = layer.after_norm(norm).reading(basis);
+            match basis.filter(|_| precision == Precision::Int8) {
+                Some(basis) => {
+                    let rounding = Rounding::after_norm(&norm.gamma.values(), &norm.beta.values(), basis);
+                    layer.upload_int8(backend, &rounding).map(Normed::Int8)
+                }
+                None => layer.upload(backend).map(Normed::Float),
+            }
         };
         Ok(Self {
-            qkv: normed(Dense::stack(qkv).after_norm(norm))?,
+            qkv: normed(Dense::stack(qkv), norm)?,
             out: out.centred().writing(basis).upload(backend)?,
-            up: normed(Dense::read(&mlp.up).after_norm(&mlp.norm).with_aligned_outputs())?,
+            up: normed(Dense::read(&mlp.up).with_aligned_outputs(), &mlp.norm)?,
             down: down.centred().writing(basis).with_aligned_inputs().upload(backend)?,
         })
     }

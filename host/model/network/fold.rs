@@ -1,10 +1,11 @@
 //! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
 
 use super::basis::Basis;
+use super::rounding::Rounding;
 use crate::Result;
-use crate::backend::{Backend, Int8Layer, Linear, Norm};
+use crate::backend::{Backend, Linear, Norm};
 use crate::model::description::{ConvolutionWeights, LinearWeights, NormWeights, Normalisation};
-use crate::vector::{add, dot, scale};
+use crate::vector::{add, add_multiple, dot, scale};
 
 /// Rows of this many f16 values fill the GPU's 128-bit loads.
 pub const ALIGNMENT: usize = 8;
@@ -137,8 +138,7 @@ impl Dense {
         let mut scores = vec![0.0; heads * width];
         for (index, (query, key)) in queries.chunks(width).zip(keys.chunks(width)).enumerate() {
             let factor = (dot(query, probe) + self.bias[index]) / (size as f32).sqrt();
-            let score = &mut scores[index / size * width..][..width];
-            score.iter_mut().zip(key).for_each(|(score, key)| *score += factor * key);
+            add_multiple(&mut scores[index / size * width..][..width], factor, key);
         }
         // The keys' bias adds the same to every token's score, which a softmax ignores.
         let bias = [&self.bias[2 * width..], &vec![0.0; heads]].concat();
@@ -163,8 +163,8 @@ impl Dense {
         self
     }
 
-    pub fn upload_int8<B: Backend>(self, backend: &B) -> Result<B::Int8Linear> {
-        backend.int8_layer(&Int8Layer::round(&self.weight, &self.bias))
+    pub fn upload_int8<B: Backend>(self, backend: &B, rounding: &Rounding) -> Result<B::Int8Linear> {
+        backend.int8_layer(&rounding.layer(&self.weight, &self.bias))
     }
 
     pub fn upload<B: Backend>(self, backend: &B) -> Result<Linear<B>> {

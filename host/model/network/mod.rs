@@ -8,6 +8,7 @@ mod input;
 mod precision;
 mod resnet;
 mod rotary;
+mod rounding;
 mod workspace;
 
 use self::basis::Basis;
