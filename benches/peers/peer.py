@@ -67,7 +67,11 @@ def pooled(features: Callable[[torch.Tensor], Any]) -> Callable[[torch.Tensor], 
 def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) -> Any:
     from transformers import AutoModel  # Slow to import, and most jobs do without.
 
-    return AutoModel.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa").to(device).eval()
+    network = AutoModel.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa")
+    # Once compiled, transformers builds masks even where nothing is padded, which rules out its quickest attention.
+    for maker in ("create_bidirectional_mask", "create_causal_mask"):
+        setattr(sys.modules[type(network).__module__], maker, lambda **_: None)
+    return network.to(device).eval()
 
 
 def images(model: str, batch: int, attention: str | None = None, mode: str | None = None) -> Job:

@@ -8,6 +8,7 @@ rows that hold one of them are run. The two sides take turns, so both meet the s
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -23,6 +24,8 @@ from rows import ENCODER_SHAPES, Job, Row, cpu_table, is_ours, table
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TURN_SECONDS = 0.05
+# The rows whose compiled peers fit into 80 GB together.
+COMPILED_AT_ONCE = 9
 FIRST_EMBEDDING = """
 import sys, torch, transformers, PIL.Image
 model = transformers.AutoModel.from_pretrained(sys.argv[1], dtype=torch.float16).cuda()
@@ -60,8 +63,8 @@ def pytorch() -> Side:
     return Side(sys.executable, HERE / "peer.py")
 
 
-def peer(job: Job, contender: Path) -> Side:
-    side = Side(contender) if is_ours(job) else pytorch()
+def compiled(job: Job) -> Side:
+    side = pytorch()
     side.ask(job)
     return side
 
@@ -92,23 +95,32 @@ def wall_clock(*command: str | Path) -> Callable[[], float]:
     return timer
 
 
+def race_compiled(rows: list[Row], ours: Side, rounds: int) -> None:
+    """Compiling takes far longer than racing, so these rows' peers are set up at once, in a process each."""
+    with ThreadPoolExecutor(max_workers=2 * len(rows)) as pool:
+        peers = [list(sides) for sides in [pool.map(compiled, row.peers) for row in rows]]
+        for row, sides in zip(rows, peers, strict=True):
+            ours.ask(row.ours)
+            race(row.name, ours.timer(), [side.timer() for side in sides], rounds)
+        list(pool.map(Side.close, itertools.chain(*peers)))
+
+
 def race_rows(rows: list[Row], contender: Path, rounds: int) -> None:
-    # Compiling takes far longer than racing, so each model is set up at once, in a process of its own.
-    with ThreadPoolExecutor(max_workers=32) as pool:
-        prepared = [[pool.submit(peer, job, contender) for job in row.peers if row.is_model] for row in rows]
-        ours, shared = Side(contender), pytorch()
+    ours, twin, torch = Side(contender), Side(contender), pytorch()
+    slow = [row for row in rows if row.is_compiled]
+    for first in range(0, len(slow), COMPILED_AT_ONCE):
+        race_compiled(slow[first : first + COMPILED_AT_ONCE], ours, rounds)
     ratios = {}
-    for row, futures in zip(rows, prepared, strict=True):
-        sides = [future.result() for future in futures] or [shared]
-        if not row.is_model:
-            shared.ask(row.peers[0])
+    for row in (row for row in rows if not row.is_compiled):
+        peer = twin if is_ours(row.peers[0]) else torch
+        peer.ask(row.peers[0])
         ours.ask(row.ours)
-        ratios[row.name] = race(row.name, ours.timer(), [side.timer() for side in sides], rounds)
+        ratios[row.name] = race(row.name, ours.timer(), [peer.timer()], rounds)
     if all(name in ratios for name in ENCODER_SHAPES):
         mean = statistics.geometric_mean(ratios[name] for name in ENCODER_SHAPES)
         print(f"| Matmul + bias, geometric mean of those four | | | {mean:.2f} | |")
-    with ThreadPoolExecutor(max_workers=32) as pool:
-        pool.map(Side.close, [ours, shared, *(future.result() for futures in prepared for future in futures)])
+    for side in (ours, twin, torch):
+        side.close()
 
 
 def main() -> None:

@@ -36,6 +36,10 @@ class Row:
     def is_model(self) -> bool:
         return any("model" in arguments for arguments in self.ours.values())
 
+    @property
+    def is_compiled(self) -> bool:
+        return any("attention" in arguments for job in self.peers for arguments in job.values())
+
 
 def is_ours(job: Job) -> bool:
     """Some rows race ferroclip against itself, on another kernel set or in another precision."""

@@ -53,5 +53,6 @@ pub mod scan;
 pub mod softmax;
 pub mod tensor_cores;
 pub mod transpose;
+pub mod unfold;
 
 pub use activation::Activation;

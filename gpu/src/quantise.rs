@@ -48,7 +48,8 @@ kernel! {
         if Warp::index() >= p.x.count {
             return;
         }
-        let row = Row::<Half, Warp, 8>::read(p.x, Warp::index());
+        // Backwards, as the last rows were written last and are still in L2. So are the first for the next kernel.
+        let row = Row::<Half, Warp, 8>::read(p.x, p.x.count - 1 - Warp::index());
         let factor = LARGEST / row.reduce_values::<Max>(abs).max(LEAST_RANGE);
         let squares = (row.squares_about(0.0) + row.width as f32 * p.epsilon) * factor * factor;
         row.for_each(|column, x| p.out.store(row.index * row.width + column, to_bytes(x * factor)));

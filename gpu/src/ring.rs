@@ -98,12 +98,10 @@ impl Ring {
     #[inline(always)]
     pub fn release_previous(self) {
         let empty = self.empty(if self.stage == 0 { self.layout.stages } else { self.stage } - 1);
-        if lane() < self.layout.cluster {
-            if self.layout.cluster > 1 {
-                empty.arrive_at(lane());
-            } else {
-                empty.arrive();
-            }
+        if self.layout.cluster == 1 {
+            empty.arrive_if(lane() == 0);
+        } else if lane() < self.layout.cluster {
+            empty.arrive_at(lane());
         }
     }
 

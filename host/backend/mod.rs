@@ -149,12 +149,14 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn replay(&self, recording: &mut Self::Recording, operations: impl FnOnce() -> Result<()>) -> Result<()>;
 
     /// One row for each patch: `layer` applied to its values in (y, x, channel) order, where a byte
-    /// `p` stands for `(p - 128) / 128`. The layer's inputs are padded with zeros to a multiple of 8.
+    /// `p` stands for `(p - 128) / 128`. The layer's inputs are padded with zeros to a multiple of 8, and
+    /// `unfolded` has room for them all.
     fn embed_patches(
         &self,
         pixels: &Self::Pixels,
         patches: Patches,
         layer: &Linear<Self>,
+        unfolded: &mut Self::Matrix,
         out: &mut Self::Matrix,
     ) -> Result<()>;
 

@@ -11,11 +11,10 @@ use crate::resize::Filter;
 use crate::vector::{activate, add, scale};
 
 /// One row for each patch, with a byte `p` as `(p - 128) / 128`.
-pub fn cut_patches(pixels: &[u8], Patches { images, height, width, patch }: Patches) -> Matrix {
+pub fn cut_patches(pixels: &[u8], Patches { images, height, width, patch }: Patches, out: &mut Matrix) {
     let (down, across) = (height / patch, width / patch);
     let inputs = (3 * patch * patch).next_multiple_of(8);
-    let mut unrolled = Matrix::with_capacity(images * down * across * inputs);
-    unrolled.fill_rows(images * down * across, inputs, |index, row| {
+    out.fill_rows(images * down * across, inputs, |index, row| {
         let (row, padding) = row.split_at_mut(3 * patch * patch);
         padding.fill(0.0);
         let top = index / (down * across) * height + index / across % down * patch;
@@ -24,7 +23,6 @@ pub fn cut_patches(pixels: &[u8], Patches { images, height, width, patch }: Patc
             line.iter_mut().zip(bytes).for_each(|(value, &byte)| *value = (f32::from(byte) - 128.0) / 128.0);
         }
     });
-    unrolled
 }
 
 /// The first row of the image that `row` is in, that image's grid, and the row's (y, x) in it.

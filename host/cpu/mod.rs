@@ -126,9 +126,11 @@ impl Backend for Cpu {
         pixels: &Vec<u8>,
         patches: Patches,
         layer: &Linear<Self>,
+        unfolded: &mut Matrix,
         out: &mut Matrix,
     ) -> Result<()> {
-        self.linear(&images::cut_patches(pixels, patches), layer, Activation::Identity, None, out)
+        images::cut_patches(pixels, patches, unfolded);
+        self.linear(unfolded, layer, Activation::Identity, None, out)
     }
 
     fn unroll_pixels(

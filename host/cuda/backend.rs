@@ -190,14 +190,15 @@ impl Backend for Gpu {
         pixels: &Tensor<u8>,
         patches: Patches,
         layer: &Linear<Self>,
+        unfolded: &mut Matrix,
         out: &mut Matrix,
     ) -> Result<()> {
         let (Patches { images, height, width, patch }, outputs) = (patches, rows(&layer.weight));
         let input = pixels.alias(&[images, height, width, 3])?;
         let weights = (&layer.weight, &[outputs, patch, patch, 3][..]);
         out.reshape(&[images, height / patch, width / patch, outputs])?;
-        self.conv_padded_pixels(
-            &input,
+        self.conv_patches(
+            (&input, unfolded),
             weights,
             &Convolution::new().stride(&[patch]),
             Epilogue::new().bias(&layer.bias),

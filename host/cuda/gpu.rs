@@ -1,11 +1,11 @@
 //! The handle to a GPU.
 
-use super::KernelSet;
 use super::driver::{self, Context, Stream};
+use super::{KernelSet, Tensor, f16};
 use crate::simulator::{self, Traffic};
 use crate::{Error, Result};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// What a GPU is.
@@ -32,6 +32,8 @@ pub struct Gpu {
     info: Arc<GpuInfo>,
     kernels: KernelSet,
     pub(super) sync: bool,
+    /// See [`Gpu::with_scratch`]. Each queue has its own.
+    scratch: Arc<Mutex<Option<Tensor<f16>>>>,
 }
 
 impl Gpu {
@@ -73,7 +75,7 @@ impl Gpu {
 
     fn new(stream: Option<Arc<Stream>>, info: GpuInfo) -> Self {
         let kernels = KernelSet::best_for(&info);
-        Self { stream, info: Arc::new(info), kernels, sync: false }
+        Self { stream, info: Arc::new(info), kernels, sync: false, scratch: Arc::default() }
     }
 
     /// The same GPU and queue with another kernel set, if it can run that.
@@ -96,7 +98,24 @@ impl Gpu {
     /// tensor waits only for the queue that made it, when it is read and when it is dropped.
     pub(crate) fn fork(&self) -> Result<Self> {
         let stream = self.stream.as_ref().map(|stream| Stream::new(stream.context().clone())).transpose()?;
-        Ok(Self { stream: stream.map(Arc::new), ..self.clone() })
+        Ok(Self { stream: stream.map(Arc::new), scratch: Arc::default(), ..self.clone() })
+    }
+
+    /// Lends `len` values to what `operations` queues. They are kept for the next call, since freeing memory
+    /// would wait for the queue.
+    pub(super) fn with_scratch(
+        &self,
+        len: usize,
+        operations: impl FnOnce(&mut Tensor<f16>) -> Result<()>,
+    ) -> Result<()> {
+        let mut scratch = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        scratch.take_if(|tensor| tensor.reshape(&[len]).is_err());
+        // A tensor holds on to its `Gpu`, which must not be one that holds on to the tensor.
+        let owner = Self { scratch: Arc::default(), ..self.clone() };
+        operations(match &mut *scratch {
+            Some(tensor) => tensor,
+            none => none.insert(owner.zeros(&[len])?),
+        })
     }
 
     /// What this GPU is.

@@ -2,10 +2,10 @@
 
 use crate::fused::{Fused, Steps, kernel_sets, repeated, run_twice, weights};
 use crate::rig::{Case, Rig, assert_close, assert_refused};
-use ferroclip::Result;
-use ferroclip::cuda::{Convolution, Epilogue, Float, Gpu, f16};
+use ferroclip::cuda::{Convolution, Epilogue, Float, Gpu, KernelSet, f16};
 use ferroclip::unstable::reference::{Conv, ConvAxis};
-use gpu::matmul::wgmma::{conv_kernels, pixel_kernels};
+use ferroclip::{Activation, Result};
+use gpu::matmul::wgmma::conv_kernels;
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         whole_chunks_of_channels,
         many_tiles,
         pixels,
+        shared_taps,
         every_wgmma_kernel,
         patches<T>,
         empty_tensors<T>,
@@ -142,6 +143,22 @@ fn many_tiles(rig: &mut Rig) -> Result<()> {
     check_all::<f16>(rig, outputs.iter().map(|&outputs| conv(images, &axes, [inputs, outputs, 1])))
 }
 
+/// Three taps from one load, with lines shorter and longer than a tile, and with each amount of padding.
+fn shared_taps(rig: &mut Rig) -> Result<()> {
+    let axes = [
+        [[75, 3, 1, 1, 1], [11, 3, 1, 1, 1]],
+        [[5, 2, 2, 1, 2], [301, 3, 1, 0, 1]],
+        [[90, 1, 1, 0, 1], [1, 3, 1, 2, 1]],
+    ];
+    for (axes, inputs) in axes.iter().zip([32, 72, 64]) {
+        let (conv, steps) = (conv(if rig.large { 90 } else { 2 }, axes, [inputs, 8, 1]), Steps::random(rig));
+        let gpu = rig.gpu.clone();
+        let launches = gpu.profile(|| check_on::<f16>(vec![gpu.clone()], rig, &conv, steps))?;
+        assert!(gpu.kernels() != KernelSet::Hopper || launches[0].kernel.contains("lines"), "{launches:?}");
+    }
+    Ok(())
+}
+
 /// The models' patches, of which the last leaves pixels over, and a window with padding.
 fn pixels(rig: &mut Rig) -> Result<()> {
     let mut axes = [(16, 32), (32, 32), (14, 28), (7, 21), (14, 31)]
@@ -177,19 +194,17 @@ fn check_pixels_on(gpus: Vec<Gpu>, rig: &mut Rig, conv: &Conv, steps: Steps) -> 
 fn every_wgmma_kernel(rig: &mut Rig) -> Result<()> {
     let gpu = rig.gpu.clone();
     let launches = gpu.profile(|| {
-        for outputs in [56, 120, 248] {
-            let (conv, steps) =
-                (conv(24, &[[7, 3, 1, 1, 1], [6, 2, 1, 1, 2]], [40, outputs, 1]), Steps::random(rig));
-            check_on::<f16>(vec![gpu.clone()], rig, &conv, steps)?;
+        let (dilated, adjacent) = ([6, 2, 1, 1, 2], [6, 3, 1, 1, 1]);
+        for (across, outputs) in [(dilated, 56), (adjacent, 56), (dilated, 120), (dilated, 248)] {
+            let conv = conv(24, &[[7, 3, 1, 1, 1], across], [40, outputs, 1]);
+            for activation in [Activation::Relu, Activation::Tanh] {
+                check_on::<f16>(vec![gpu.clone()], rig, &conv, Steps { activation, ..ONLY_BIAS })?;
+            }
         }
-        [(5, 24), (25, 120)].into_iter().try_for_each(|(images, outputs)| {
-            let conv = conv(images, &[[40, 8, 8, 0, 1], [64, 8, 8, 0, 1]], [3, outputs, 1]);
-            check_pixels_on(vec![gpu.clone()], rig, &conv, ONLY_BIAS)
-        })
+        Ok(())
     })?;
     if gpu.info().name == "simulator" {
-        let convs = conv_kernels().into_iter().map(|variant| variant.kernel.name);
-        for name in convs.chain(pixel_kernels().into_iter().map(|variant| variant.kernel.name)) {
+        for name in conv_kernels().into_iter().map(|variant| variant.kernel.name) {
             assert!(launches.iter().any(|launch| launch.kernel == name), "{name} is not in {launches:?}");
         }
     }

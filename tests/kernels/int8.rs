@@ -30,7 +30,7 @@ fn bytes(rig: &mut Rig, shape: [usize; 2]) -> Result<(Tensor<i8>, Vec<f64>)> {
 }
 
 fn products(rig: &mut Rig) -> Result<()> {
-    let mut shapes = vec![[1, 1, 16], [131, 72, 48], [19, 264, 144], [9, 13, 64], [20, 24, 1168]];
+    let mut shapes = vec![[1, 1, 16], [131, 72, 48], [19, 264, 144], [20, 24, 1168], [9, 13, 64]];
     shapes.extend(rig.large.then_some([1000, 2304, 768]));
     let activations = [Activation::Identity, Activation::GeluTanh, Activation::Gelu];
     for (shape @ [m, n, k], activation) in shapes.into_iter().zip(activations.into_iter().cycle()) {

@@ -5,8 +5,8 @@ use crate::rig::{Case, Rig, assert_close, assert_refused, assert_within, toleran
 use ferroclip::cuda::{Epilogue, Float, KernelSet, MatmulRung, f16};
 use ferroclip::unstable::reference;
 use ferroclip::{Activation, Result};
-use gpu::epilogue::Squares;
-use gpu::matmul::wgmma::Shape;
+use gpu::epilogue::{Form, Squares};
+use gpu::matmul::wgmma::{Shape, Variant, matmul_kernels};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         row_scale<T>,
         squares,
         many_tiles,
+        every_form,
         kernel_set_defaults<T>,
         rows_are_independent<T>,
         empty_tensors<T>,
@@ -155,7 +156,11 @@ fn check_stream(rig: &mut Rig, shape @ [m, n, k]: [usize; 3]) -> Result<()> {
     let fused = Fused::new(rig, steps, &[m, n], &reference::matmul(&rows.values, &b.values, [period, n, k]))?;
     let parts = Squares::parts_for(n as u32) as usize;
     let written = |i: usize| i % parts < n.div_ceil(Squares::SPAN as usize);
-    for rung in rungs::<f16>(rig, shape).into_iter().skip(3) {
+    let mut rungs = rungs::<f16>(rig, shape).split_off(3);
+    if rig.gpu.kernels() == KernelSet::Hopper {
+        rungs.push(MatmulRung::Wgmma(Some(Shape::MEDIUM)));
+    }
+    for rung in rungs {
         let mut squares = rig.filled::<f32>(&[m, parts], |i| if written(i) { f32::NAN } else { 0.0 })?.tensor;
         let out = fused.check(rig, (rung, shape), |out| {
             rig.gpu.matmul_on(rung, &a, &b, fused.epilogue().squares(&mut squares), out)
@@ -190,6 +195,33 @@ fn many_tiles(rig: &mut Rig) -> Result<()> {
         &[[520, 136, 16]]
     };
     shapes.iter().try_for_each(|&shape| check_stream(rig, shape))
+}
+
+/// Each epilogue that has a kernel of its own, on each tile. `last_steps.rs` has the other two.
+fn every_form(rig: &mut Rig) -> Result<()> {
+    let shape @ [m, n, k] = [if rig.large { 9_001 } else { 70 }, 200, 72];
+    let (rows, b) = (rig.input::<f16>(&[67, k])?, weights(rig, &[n, k])?);
+    let (a, sums) = (repeated(rig, &rows, &[m, k])?, reference::matmul(&rows.values, &b.values, [67, n, k]));
+    let on_hopper = rig.gpu.kernels() == KernelSet::Hopper;
+    for Variant { shape: tile, form, kernel } in matmul_kernels() {
+        let (activation, residual) = match form {
+            Form::Plain => (Activation::Identity, Residual::None),
+            Form::Gated => (Activation::QuickGelu, Residual::None),
+            Form::Gelu => (Activation::Gelu, Residual::None),
+            Form::Relu => (Activation::Relu, Residual::None),
+            Form::Residual => (Activation::Identity, Residual::Separate),
+            Form::Any => (Activation::Tanh, Residual::InPlace),
+            Form::Rectified | Form::Rotated => continue,
+        };
+        let fused = Fused::new(rig, Steps { bias: true, activation, residual }, &[m, n], &sums)?;
+        let launch = |out: &mut _| match on_hopper {
+            true => rig.gpu.matmul_on(MatmulRung::Wgmma(Some(tile)), &a, &b, fused.epilogue(), out),
+            false => rig.gpu.matmul(&a, &b, fused.epilogue(), out),
+        };
+        let launches = rig.gpu.profile(|| fused.check(rig, (kernel.name, shape), launch).map(drop))?;
+        assert!(!on_hopper || launches[0].kernel == kernel.name, "{launches:?} is not {}", kernel.name);
+    }
+    Ok(())
 }
 
 fn kernel_set_defaults<T: Float>(rig: &mut Rig) -> Result<()> {

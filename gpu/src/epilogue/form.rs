@@ -16,6 +16,10 @@ pub enum Form {
     Plain,
     /// The activation is [`gated`](crate::activation::gated), and nothing follows it.
     Gated,
+    /// The activation is the exact GELU, and nothing follows it.
+    Gelu,
+    /// The activation is a ReLU, and nothing follows it.
+    Relu,
     /// There is a residual, and no activation.
     Residual,
     /// There is a residual and then a ReLU, as at the end of a ResNet's block.
@@ -33,6 +37,8 @@ impl Form {
             (Activation::Identity, true, _) => Self::Residual,
             (Activation::Identity, false, 0) => Self::Plain,
             (Activation::GeluTanh | Activation::QuickGelu | Activation::Swish, false, 0) => Self::Gated,
+            (Activation::Gelu, false, 0) => Self::Gelu,
+            (Activation::Relu, false, 0) => Self::Relu,
             _ => Self::Any,
         }
     }

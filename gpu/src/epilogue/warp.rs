@@ -8,6 +8,7 @@ use super::rotary::rotate;
 use super::{rectify, Epilogue, Form, Squares};
 use crate::activation::{activate, gated, Activation};
 use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
+use crate::divisor::Divisor;
 use crate::element::{Element, Half, Packet};
 use crate::reduce::sum_of_lanes;
 use crate::registers::Registers;
@@ -58,6 +59,8 @@ pub struct WarpEpilogue<'a> {
     form: Form,
     slots: Shared<Half>,
     bias: Shared<f32>,
+    /// See [`Self::dropping`].
+    dropped: Option<(u32, Divisor)>,
 }
 
 impl<'a> WarpEpilogue<'a> {
@@ -65,13 +68,29 @@ impl<'a> WarpEpilogue<'a> {
     #[inline(always)]
     pub fn new(epilogue: &'a Epilogue<Half>, form: Form, shared: Shared<Half>, slots: u32) -> Self {
         let len = shared_len(slots, 0);
-        Self { epilogue, form, slots: shared.slice(0, len), bias: shared.at(len).cast() }
+        Self { epilogue, form, slots: shared.slice(0, len), bias: shared.at(len).cast(), dropped: None }
+    }
+
+    /// The same, but the last `count` rows of every `line` are not written, and the others close up. It has no row scales.
+    #[inline(always)]
+    pub fn dropping(self, count: u32, line: Divisor) -> Self {
+        Self { dropped: (count > 0).then(|| (count, line)), ..self }
+    }
+
+    /// What the kernel knows of its epilogue.
+    #[inline(always)]
+    pub fn form(self) -> Form {
+        self.form
     }
 
     /// Gets ready for [`Self::affine`] on `FRAGMENTS` fragments from (`row`, `column`): brings their
-    /// biases into shared memory, and returns their [`Self::row_scales`].
+    /// biases into shared memory, and returns the scales of this thread's `ROWS` rows, which are 8 apart.
     #[inline(always)]
-    pub fn prepare<const FRAGMENTS: usize>(self, row: u32, column: u32) -> [f32; 2] {
+    pub fn prepare<const FRAGMENTS: usize, const ROWS: usize>(
+        self,
+        row: u32,
+        column: u32,
+    ) -> Registers<f32, ROWS> {
         // All the loads come before the first store, so that they wait for memory together.
         let mut bias = Registers::<f32, 8>::splat(0.0);
         if self.epilogue.bias.is_some() {
@@ -88,16 +107,22 @@ impl<'a> WarpEpilogue<'a> {
         scales
     }
 
-    /// The scales of this thread's two rows among the 16 from `first`. Four lanes share each row.
+    /// Four lanes share each row.
     #[inline(always)]
-    pub fn row_scales(self, first: u32) -> [f32; 2] {
+    fn row_scales<const ROWS: usize>(self, first: u32) -> Registers<f32, ROWS> {
         let Epilogue { norm, rows, .. } = self.epilogue;
         if norm.squares.parts == 0 {
-            return [1.0; 2];
+            return Registers::splat(1.0);
         }
-        let row = |half: u32| (first + half + lane() / 4).min(rows - 1);
-        let Registers([top, bottom]) = norm.squares.shares::<2, 4>(Registers([row(0), row(8)]), lane() % 4);
-        [norm.scale(sum_of_lanes::<4>(top)), norm.scale(sum_of_lanes::<4>(bottom))]
+        let mut own = Registers::splat(0);
+        unroll!(for i in 0..ROWS as u32 {
+            own[i] = (first + 8 * i + lane() / 4).min(rows - 1);
+        });
+        let shares = norm.squares.shares::<ROWS, 4>(own, lane() % 4);
+        shares.map(
+            #[inline(always)]
+            |share| norm.scale(sum_of_lanes::<4>(share)),
+        )
     }
 
     /// The top and the bottom piece of eight fragments from `first`, with their scales and biases.
@@ -126,6 +151,8 @@ impl<'a> WarpEpilogue<'a> {
         let (activation, mut values) = (self.epilogue.activation, piece.map(Packet::widen));
         match self.form {
             Form::Gated => gated::<Half, _>(activation.gate(), &mut values),
+            Form::Gelu => activate::<Half, _>(Activation::Gelu, &mut values),
+            Form::Relu => activate::<Half, _>(Activation::Relu, &mut values),
             Form::Any if activation != Activation::Identity => activate::<Half, _>(activation, &mut values),
             _ => return piece,
         }
@@ -220,6 +247,10 @@ impl<'a> WarpEpilogue<'a> {
     #[inline(always)]
     fn locate(self, spot: Spot, run: u32) -> (u32, u32, bool) {
         let (row, column) = (spot.row + lane() / 8 + 4 * run, spot.column + lane() % 8 * 8);
-        (row, column, (row < self.epilogue.rows) & (column < spot.end))
+        let (row, kept) = self.dropped.map_or((row, true), |(count, line)| {
+            let (lines, within) = line.div_rem(row);
+            (row - lines * count, within + count < line.get())
+        });
+        (row, column, kept & (row < self.epilogue.rows) & (column < spot.end))
     }
 }

@@ -12,12 +12,12 @@ mod kernels;
 mod loader;
 
 #[cfg(not(target_os = "cuda"))]
-pub use kernels::{conv, conv_nd, conv_pixels, int8, int8_rotated, matmul, rectified, rotated};
+pub use kernels::{conv, conv_nd, conv_pixels, int8, matmul};
 
-use super::{Operand, Product, Tile};
+use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{self, lane, warp, Word};
-use crate::element::Half;
-use crate::epilogue::warp::{self, Spot, WarpEpilogue};
+use crate::element::{Half, Packet};
+use crate::epilogue::warp::{self, Piece, Spot, WarpEpilogue};
 use crate::epilogue::Form;
 use crate::registers::Registers;
 use crate::tensor_cores::{Format, Generation};
@@ -58,25 +58,124 @@ fn swizzled(row: u32, chunk: u32) -> u32 {
     row * STEP + (chunk ^ (row / 2 % 4)) * 8
 }
 
-/// Adds one stage to this warp's sums.
-#[inline(always)]
-fn multiply<F: Format>(generation: Generation, sums: &mut Sums<F>, stage: Shared<Half>) {
-    let (a, b) = (stage.at(warp() / 2 * 64 * STEP), stage.at(SLAB + warp() % 2 * 64 * STEP));
-    unroll!(for k in 0..STEP / 16 {
-        let a = a.at(swizzled(lane() % 16, 2 * k + lane() / 16));
-        let b = b.at(swizzled(lane() / 16 * 8 + lane() % 8, 2 * k + lane() / 8 % 2));
-        let mut left = Registers::<[u32; 4], 4>::splat([0; 4]);
+/// A warp's fragments of both operands, for half a step.
+struct Fragments {
+    a: Registers<[u32; 4], 4>,
+    b: Registers<[u32; 4], 4>,
+}
+
+impl Fragments {
+    #[inline(always)]
+    fn load(stage: Shared<Half>, half: u32) -> Self {
+        let a = stage.at(warp() / 2 * 64 * STEP + swizzled(lane() % 16, 2 * half + lane() / 16));
+        let b = stage.at(SLAB + warp() % 2 * 64 * STEP);
+        let b = b.at(swizzled(lane() / 16 * 8 + lane() % 8, 2 * half + lane() / 8 % 2));
+        let mut fragments = Self { a: Registers::splat([0; 4]), b: Registers::splat([0; 4]) };
         unroll!(for i in 0..4 {
-            left[i] = arch::load_matrices(a.at(i * 16 * STEP));
+            fragments.a[i] = arch::load_matrices(a.at(i * 16 * STEP));
+            fragments.b[i] = arch::load_matrices(b.at(i * 16 * STEP));
         });
+        fragments
+    }
+
+    /// Adds their product to the warp's sums.
+    #[inline(always)]
+    fn multiply<F: Format>(&self, generation: Generation, sums: &mut Sums<F>) {
         unroll!(for j in 0..4 {
-            let [b0, b1, b2, b3] = arch::load_matrices(b.at(j * 16 * STEP));
+            let [b0, b1, b2, b3] = self.b[j];
             unroll!(for i in 0..4 {
-                F::mma(generation, &mut sums[i][2 * j], left[i], [b0, b1]);
-                F::mma(generation, &mut sums[i][2 * j + 1], left[i], [b2, b3]);
+                F::mma(generation, &mut sums[i][2 * j], self.a[i], [b0, b1]);
+                F::mma(generation, &mut sums[i][2 * j + 1], self.a[i], [b2, b3]);
             });
         });
-    });
+    }
+}
+
+/// The stage of the ring that holds `step`.
+#[inline(always)]
+fn stage(generation: Generation, step: u32) -> Shared<Half> {
+    Shared::dynamic().slice(step % stages(generation) * 2 * SLAB, 2 * SLAB)
+}
+
+/// Starts copying a step into Ampere's ring.
+#[inline(always)]
+fn copy<A: Operand>(step: u32, a: &Loader<A>, b: &Loader<Matrix<Half>>)
+where
+    A::Element: Stage,
+{
+    b.copy(stage(Generation::Ampere, step).at(SLAB), step);
+    a.copy(stage(Generation::Ampere, step), step);
+    arch::commit_copies();
+}
+
+/// Ampere's way through the steps, for operands that `cp.async` can copy.
+///
+/// Each half step's fragments are loaded while the half before it is multiplied, even across the barrier.
+#[inline(always)]
+fn sum_copying<A: Operand, F: Format>(sums: &mut Sums<F>, steps: u32, a: &Loader<A>, b: &Loader<Matrix<Half>>)
+where
+    A::Element: Stage,
+{
+    for step in 0..STAGES - 1 {
+        copy(step, a, b);
+    }
+    let mut unfinished = begin_step::<A, F>(sums, 0, None, a, b);
+    for step in 1..steps {
+        unfinished = begin_step::<A, F>(sums, step, Some(unfinished), a, b);
+    }
+    unfinished.multiply::<F>(Generation::Ampere, sums);
+    arch::wait_copies::<0>();
+}
+
+/// Finishes the step before, and multiplies this one's first half. Returns its second.
+#[inline(always)]
+fn begin_step<A: Operand, F: Format>(
+    sums: &mut Sums<F>,
+    step: u32,
+    unfinished: Option<Fragments>,
+    a: &Loader<A>,
+    b: &Loader<Matrix<Half>>,
+) -> Fragments
+where
+    A::Element: Stage,
+{
+    arch::wait_copies::<{ STAGES - 2 }>();
+    // Past it, all of this step has arrived, and every warp has read the one before.
+    arch::sync_block();
+    let first_half = Fragments::load(stage(Generation::Ampere, step), 0);
+    if let Some(unfinished) = unfinished {
+        unfinished.multiply::<F>(Generation::Ampere, sums);
+    }
+    let second_half = Fragments::load(stage(Generation::Ampere, step), 1);
+    // Steps past the last are zeros. With no branch, ptxas can tuck the copies in among the multiplications.
+    copy(step + STAGES - 1, a, b);
+    first_half.multiply::<F>(Generation::Ampere, sums);
+    second_half
+}
+
+/// The way by registers, for Turing and for any operand. Nothing waits for a step until the one before is issued.
+#[inline(always)]
+fn sum_fetching<A: Operand, F: Format>(
+    generation: Generation,
+    sums: &mut Sums<F>,
+    steps: u32,
+    a: &Loader<A>,
+    b: &Loader<Matrix<Half>>,
+) where
+    A::Element: Stage,
+{
+    let stage = |step: u32| stage(generation, step);
+    for step in 0..steps + 1 {
+        let (of_a, of_b) = (a.fetch(step), b.fetch(step));
+        arch::sync_block();
+        if step > 0 {
+            unroll!(for half in 0..2 {
+                Fragments::load(stage(step - 1), half).multiply::<F>(generation, sums);
+            });
+        }
+        put(stage(step), of_a);
+        put(stage(step).at(SLAB), of_b);
+    }
 }
 
 /// Writes a warp's eight pieces out through `shared`, in which it has room for `slots` at a time.
@@ -92,10 +191,9 @@ fn write_out<A, F: Format>(
     let own = warp::shared_len(slots, 64);
     let out = WarpEpilogue::new(&p.epilogue, form, shared.slice(warp() * own, own), slots);
     let spot = Spot { row: tile.row + warp() / 2 * 64, column: tile.column + warp() % 2 * 64, end: tile.end };
-    let first_scales = out.prepare::<8>(spot.row, spot.column);
+    let scales = out.prepare::<8, 8>(spot.row, spot.column);
     unroll!(for i in 0..4 {
-        let scales = if i == 0 { first_scales } else { out.row_scales(spot.row + 16 * i) };
-        let [top, bottom] = out.affine::<F, 8>(&sums[i], 0, scales);
+        let [top, bottom] = out.affine::<F, 8>(&sums[i], 0, [scales[2 * i], scales[2 * i + 1]]);
         let slot = 2 * i % slots;
         if slot == 0 && i > 0 {
             arch::sync_warp();
@@ -114,12 +212,23 @@ fn empty_slots(out: WarpEpilogue, slots: u32, spot: Spot, whole_chunks: bool) {
     if !whole_chunks {
         return (0..slots).for_each(|slot| out.write_ragged(slot, spot.plus(slot, 0)));
     }
-    let mut residual = out.residual(spot);
-    for slot in 0..slots {
-        let next = if slot + 1 < slots { out.residual(spot.plus(slot + 1, 0)) } else { residual };
-        out.write(spot.plus(slot, 0), out.activate(out.take(slot)), residual);
-        residual = next;
+    if out.form() == Form::Any {
+        // Its code is long, so this stays a loop.
+        let mut residual = out.residual(spot);
+        for slot in 0..slots {
+            let next = if slot + 1 < slots { out.residual(spot.plus(slot + 1, 0)) } else { residual };
+            out.write(spot.plus(slot, 0), out.activate(out.take(slot)), residual);
+            residual = next;
+        }
+        return;
     }
+    let mut residuals = Registers::<Piece, 8>::splat(Piece::splat(Packet::ZERO));
+    unroll!(for slot in 0..slots {
+        residuals[slot] = out.residual(spot.plus(slot, 0));
+    });
+    unroll!(for slot in 0..slots {
+        out.write(spot.plus(slot, 0), out.activate(out.take(slot)), residuals[slot]);
+    });
 }
 
 #[inline(always)]
@@ -129,39 +238,14 @@ where
 {
     let tile = p.tiling.tile();
     let (a, b) = (Loader::new(&p.a, tile.row, tile.group), Loader::new(&p.b, tile.column, 0));
-    let shared = Shared::<Half>::dynamic();
-    let stage = |step: u32| shared.slice(step % stages(generation) * 2 * SLAB, 2 * SLAB);
     let steps = (p.b.columns + STEP - 1) / STEP;
     let mut sums = Sums::<F>::splat(Registers::splat([Word::from_word(0); 4]));
-
-    if generation == Generation::Ampere {
-        // Each turn loads one step, and multiplies the one loaded `STAGES - 1` turns ago.
-        for turn in 0..steps + STAGES - 1 {
-            arch::wait_copies::<{ STAGES - 2 }>();
-            // Past it, all of the oldest stage has arrived, and every warp is done with the one before.
-            arch::sync_block();
-            if turn < steps {
-                b.copy(stage(turn).at(SLAB), turn);
-                a.copy(stage(turn), turn);
-            }
-            arch::commit_copies();
-            if turn >= STAGES - 1 {
-                multiply::<F>(generation, &mut sums, stage(turn + 1));
-            }
-        }
+    if generation == Generation::Ampere && a.has_whole_packets() && b.has_whole_packets() {
+        sum_copying::<A, F>(&mut sums, steps, &a, &b);
     } else {
-        // Nothing waits for a turn's loads until its multiplications have been issued.
-        for turn in 0..steps + 1 {
-            let (of_a, of_b) = (a.fetch(turn), b.fetch(turn));
-            arch::sync_block();
-            if turn >= 1 {
-                multiply::<F>(generation, &mut sums, stage(turn + 1));
-            }
-            put(stage(turn), of_a);
-            put(stage(turn).at(SLAB), of_b);
-        }
+        sum_fetching::<A, F>(generation, &mut sums, steps, &a, &b);
     }
     // The epilogue takes over the ring's memory.
     arch::sync_block();
-    write_out::<A, F>(p, form, tile, &sums, shared, 2 * stages(generation));
+    write_out::<A, F>(p, form, tile, &sums, Shared::dynamic(), 2 * stages(generation));
 }

@@ -6,7 +6,7 @@ use crate::{Error, Result};
 use gpu::arch::hopper::Corners;
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
-use gpu::matmul::wgmma::{self, Pixels, Taps};
+use gpu::matmul::wgmma::{self, Lines, Shape, Taps};
 use gpu::matmul::{Matrix, mma, register};
 use gpu::registers::Registers;
 
@@ -116,7 +116,7 @@ impl Convolution {
 }
 
 /// A convolution whose shapes have been checked, for kernels of up to `AXES` axes.
-type CheckedConv<I, T, const AXES: usize> =
+pub(super) type CheckedConv<I, T, const AXES: usize> =
     Checked<Windows<<I as Value>::Device, AXES>, <T as Value>::Device>;
 
 impl Gpu {
@@ -163,44 +163,7 @@ impl Gpu {
         }
     }
 
-    /// [`Gpu::conv`] over one or two axes of pixels, where a byte `p` stands for `(p - 128) / 128`.
-    pub fn conv_pixels(
-        &self,
-        input: &Tensor<u8>,
-        weights: &Tensor<f16>,
-        convolution: &Convolution,
-        epilogue: Epilogue<f16>,
-        out: &mut Tensor<f16>,
-    ) -> Result<()> {
-        self.conv_padded_pixels(input, (weights, weights.shape()), convolution, epilogue, out)
-    }
-
-    /// The same for `weights` that stand for another shape, and whose rows may end in zeros. With those
-    /// they can be a multiple of 8 long, as vector loads and TMA need.
-    pub(in crate::cuda) fn conv_padded_pixels(
-        &self,
-        input: &Tensor<u8>,
-        weights: (&Tensor<f16>, &[usize]),
-        convolution: &Convolution,
-        epilogue: Epilogue<f16>,
-        out: &mut Tensor<f16>,
-    ) -> Result<()> {
-        let conv = self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?;
-        let gatherable = conv.a.run > 1 && conv.a.axes.0.iter().all(|axis| axis.padding == 0);
-        if self.kernels() == KernelSet::Hopper
-            && gatherable
-            && conv.suits_wgmma()
-            && let Some(variant) = conv.choose(self, wgmma::pixel_kernels())
-        {
-            return conv.launch_wgmma(self, variant, Pixels(conv.a), conv.b.columns.div_ceil(wgmma::STEP));
-        }
-        match self.kernels().generation() {
-            None => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
-            Some(generation) => conv.launch_mma(self, generation, mma::conv_pixels),
-        }
-    }
-
-    fn check_conv<I: Value, T: Float, const AXES: usize>(
+    pub(super) fn check_conv<I: Value, T: Float, const AXES: usize>(
         &self,
         input: &Tensor<I>,
         (weights, weight_shape): (&Tensor<T>, &[usize]),
@@ -242,17 +205,25 @@ impl Gpu {
         images: usize,
         corners: &Corners,
     ) -> Result<()> {
-        let variant = conv.choose(self, wgmma::conv_kernels()).expect("these kernels run any epilogue");
-        let (Registers([x, y]), channels) = (conv.a.axes, conv.a.channels.get());
-        let map = self.windows_map(
-            conv.a.input,
-            [images as u32, y.input, x.input, channels],
-            corners,
-            variant.shape.rows,
-        )?;
-        let steps_a_tap = channels.div_ceil(wgmma::STEP);
-        let taps = Taps { map, x, y, channels, steps_a_tap: Divisor::new(steps_a_tap) };
-        conv.launch_wgmma(self, variant, taps, x.taps.get() * y.taps.get() * steps_a_tap)
+        let (Registers([mut x, y]), channels, mut corners) = (conv.a.axes, conv.a.channels.get(), *corners);
+        let choose = |taps: u32| {
+            let variants = wgmma::conv_kernels().into_iter().filter(|variant| variant.shape.taps == taps);
+            conv.choose(self, variants.collect()).expect("these kernels run any epilogue")
+        };
+        // A tile of few columns does little with each pixel, and waits for L2 unless its taps share their loads.
+        let mut variant = choose(1);
+        let adjacent = (x.taps.get(), x.stride, x.dilation) == (Shape::THREE_TAPS.taps, 1, 1);
+        if variant.shape == Shape::TALL && adjacent && conv.epilogue.norm.squares.parts == 0 {
+            variant = choose(x.taps.get());
+            (x.output, x.taps) = (Divisor::new(x.input + 2 * x.padding), Divisor::new(1));
+            corners.last[0] = x.padding as i32;
+        }
+        let shape = [images as u32, y.input, x.input, channels];
+        let map = self.windows_map(conv.a.input, shape, &corners, variant.shape.loaded_rows())?;
+        let (tap_pitch, steps_a_tap) = (variant.shape.taps * channels, channels.div_ceil(wgmma::STEP));
+        let taps = Taps { map, x, y, tap_pitch, steps_a_tap: Divisor::new(steps_a_tap) };
+        let steps = x.taps.get() * y.taps.get() * steps_a_tap;
+        conv.launch_wgmma(self, variant, taps, steps, Some(Lines { rows: x.output, channels }))
     }
 }
 

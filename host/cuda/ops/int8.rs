@@ -55,11 +55,7 @@ impl Gpu {
             (MatmulRung::Wgmma(shape), _) if has_wgmma => {
                 self.launch_wgmma_matmul(wgmma::int8_kernels(), shape, &product)
             }
-            (_, Some(generation)) => product.launch_mma(
-                self,
-                generation,
-                if form == Form::Rotated { mma::int8_rotated } else { mma::int8 },
-            ),
+            (_, Some(generation)) => product.launch_mma(self, generation, mma::int8),
             (rung, _) => invalid(format!(
                 "{rung:?} does not take bytes of this shape on the {} kernels",
                 self.kernels()

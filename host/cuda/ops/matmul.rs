@@ -53,13 +53,19 @@ impl Gpu {
         epilogue: Epilogue<T>,
         out: &mut Tensor<T>,
     ) -> Result<()> {
-        let product = self.check_matmul(a, b, epilogue, out)?;
+        self.launch_best_matmul::<T>(&self.check_matmul(a, b, epilogue, out)?)
+    }
+
+    pub(super) fn launch_best_matmul<T: Float>(
+        &self,
+        product: &Checked<Matrix<T::Device>, T::Device>,
+    ) -> Result<()> {
         let rung = match (product.typed::<Matrix<Half>>(), self.kernels()) {
             (Some(half), KernelSet::Hopper) if half.suits_wgmma() => MatmulRung::Wgmma(None),
             (None, _) | (_, KernelSet::Basic) => MatmulRung::Register,
             (_, set) => MatmulRung::mma_of(set),
         };
-        self.launch_matmul::<T>(rung, &product)
+        self.launch_matmul::<T>(rung, product)
     }
 
     /// [`Gpu::matmul`] on one rung.
@@ -110,12 +116,7 @@ impl Gpu {
         let form = Form::of(&product.epilogue);
         let typed = product.typed();
         if let (Some(half), Some(generation)) = (typed, rung.generation(self.kernels())) {
-            let kernel = match form {
-                Form::Rectified => mma::rectified,
-                Form::Rotated => mma::rotated,
-                _ => mma::matmul,
-            };
-            return half.launch_mma(self, generation, kernel);
+            return half.launch_mma(self, generation, mma::matmul);
         }
         match (rung, typed) {
             (MatmulRung::Register, Some(half)) if form == Form::Rectified => {
@@ -167,6 +168,6 @@ impl Gpu {
         let unknown = || Error::Invalid(format!("matmul: there is no kernel for {wanted:?}"));
         let variant = product.choose(self, variants).ok_or_else(unknown)?;
         let a = self.matrix_map(product.a, variant.shape.rows)?;
-        product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP))
+        product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP), None)
     }
 }

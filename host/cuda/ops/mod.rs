@@ -4,6 +4,7 @@
 mod attention;
 mod batch_norm;
 mod conv;
+mod conv_pixels;
 mod elementwise;
 mod epilogue;
 mod gather;

@@ -1,11 +1,12 @@
 //! What matmul and convolution share: launching a rung over an output's tiles.
 
-use crate::Result;
 use crate::cuda::{Gpu, Grid, Work};
+use crate::{Error, Result};
+use gpu::divisor::Divisor;
 use gpu::element::Half;
 use gpu::epilogue::{Epilogue, Form};
 use gpu::kernel::Kernel;
-use gpu::matmul::wgmma::{Pipeline, STEP, Schedule, Shape, Variant};
+use gpu::matmul::wgmma::{Lines, Pipeline, STEP, Schedule, Shape, Variant};
 use gpu::matmul::{Matrix, Product, Tiling, mma};
 use gpu::tensor_cores::Generation;
 use std::any::Any;
@@ -53,14 +54,21 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
 }
 
 impl<A: Copy + 'static> Checked<A, Half> {
-    /// Launches the kernel of the mma rung that `choose` gives for a generation.
+    /// Launches the kernel of the mma rung that `choose` gives for a generation and a form of epilogue.
     pub fn launch_mma(
         &self,
         gpu: &Gpu,
         generation: Generation,
-        choose: fn(Generation) -> Kernel<Product<A, Half>>,
+        choose: fn(Generation, Form) -> Option<Kernel<Product<A, Half>>>,
     ) -> Result<()> {
-        self.launch(gpu, choose(generation), mma::TILE, mma::shared_bytes(generation))
+        let form = Form::of(&self.epilogue);
+        let unknown = || Error::Invalid(format!("there is no kernel for a {form:?} epilogue"));
+        self.launch(
+            gpu,
+            choose(generation, form).ok_or_else(unknown)?,
+            mma::TILE,
+            mma::shared_bytes(generation),
+        )
     }
 
     /// Whether TMA can read `b`, and the epilogue write whole chunks.
@@ -80,17 +88,26 @@ impl<A: Copy + 'static> Checked<A, Half> {
         variants.into_iter().min_by_key(|variant| (cost(variant.shape), variant.form == Form::Any))
     }
 
-    /// Launches a wgmma kernel, to which `source` gives `a` in `steps` steps.
-    pub fn launch_wgmma<S>(&self, gpu: &Gpu, variant: Variant<S>, source: S, steps: u32) -> Result<()> {
-        let (Variant { shape, kernel, .. }, Epilogue { residual: data, rows, columns, .. }) =
+    /// Launches a wgmma kernel, to which `source` gives `a` in `steps` steps. One of several taps needs `lines`.
+    pub fn launch_wgmma<S>(
+        &self,
+        gpu: &Gpu,
+        variant: Variant<S>,
+        source: S,
+        steps: u32,
+        lines: Option<Lines>,
+    ) -> Result<()> {
+        let (Variant { shape, kernel, form }, Epilogue { residual: data, rows, columns, .. }) =
             (variant, self.epilogue);
         let b = gpu.matrix_map(self.b, shape.columns / shape.cluster)?;
         let residual =
             if data.is_some() { gpu.matrix_map(Matrix { data, rows, columns }, shape.rows)? } else { b };
-        let schedule = Schedule::new(shape, rows, columns);
-        let (blocks, shared_bytes) = placement(shape, schedule.stacks(), gpu.info().multiprocessors);
+        let lines = lines.unwrap_or(Lines { rows: Divisor::new(1), channels: 0 });
+        let line_count = rows / (lines.rows.get() + 1 - shape.taps);
+        let schedule = Schedule::new(shape, line_count * lines.rows.get(), columns);
+        let (blocks, shared_bytes) = placement(shape, form, schedule.stacks(), gpu.info().multiprocessors);
         let grid = Grid::new(blocks, kernel.threads).shared(shared_bytes);
-        let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps };
+        let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps, lines };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
     }
@@ -100,11 +117,13 @@ impl<A: Copy + 'static> Checked<A, Half> {
 const HALF_OF_SHARED: u32 = 113 * 1024;
 
 /// How many blocks to launch, and the shared memory for each.
-fn placement(shape: Shape, stacks: u32, multiprocessors: u32) -> (u32, u32) {
-    // Blocks that start early crowd in pairs onto the multiprocessors that the previous kernel left
-    // idle, and each then loads at half speed. A tiny tile does little but load, so it asks for just
-    // enough shared memory to keep its twins away and still fit beside a small one.
-    let shared_bytes = if shape == Shape::TINY { HALF_OF_SHARED + 1024 } else { shape.shared_bytes() };
+fn placement(shape: Shape, form: Form, stacks: u32, multiprocessors: u32) -> (u32, u32) {
+    // Blocks that start early may crowd in pairs onto the multiprocessors that the previous kernel left idle, and
+    // each then loads at half speed. So some ask for just enough shared memory to keep their twins away, and still
+    // fit beside a small tile: tiny ones, and the matmuls that add to a residual stream, which are every other one.
+    let alone = shape == Shape::TINY
+        || (shape == Shape::SMALL && form == Form::Residual && stacks <= multiprocessors);
+    let shared_bytes = if alone { HALF_OF_SHARED + 1024 } else { shape.shared_bytes() };
     let resident = if shared_bytes <= HALF_OF_SHARED { 2 } else { 1 };
     (stacks.min(resident * multiprocessors / shape.cluster) * shape.cluster, shared_bytes)
 }
@@ -131,7 +150,7 @@ mod tests {
     use super::*;
 
     fn choose(rows: u32, columns: u32) -> Shape {
-        let shapes = [Shape::LARGE, Shape::SQUARE, Shape::SMALL, Shape::TINY];
+        let shapes = [Shape::LARGE, Shape::MEDIUM, Shape::SQUARE, Shape::SMALL, Shape::TINY];
         shapes.into_iter().min_by_key(|&shape| cycles(shape, [rows, columns, 1024], 132)).unwrap()
     }
 
@@ -150,18 +169,21 @@ mod tests {
 
     #[test]
     fn only_small_blocks_share_a_multiprocessor() {
-        let share = |shape, stacks| {
-            let (blocks, shared_bytes) = placement(shape, stacks, 132);
+        let share = |shape, form, stacks| {
+            let (blocks, shared_bytes) = placement(shape, form, stacks, 132);
             (blocks, shared_bytes <= HALF_OF_SHARED)
         };
-        assert_eq!(share(Shape::TINY, 80), (80, false));
-        assert_eq!(share(Shape::SMALL, 160), (160, true));
-        assert_eq!(share(Shape::SMALL, 1000), (264, true));
-        assert_eq!(share(Shape::LARGE, 1000), (132, false));
+        assert_eq!(share(Shape::TINY, Form::Plain, 80), (80, false));
+        assert_eq!(share(Shape::SMALL, Form::Plain, 160), (160, true));
+        assert_eq!(share(Shape::SMALL, Form::Plain, 1000), (264, true));
+        assert_eq!(share(Shape::SMALL, Form::Residual, 108), (108, false));
+        assert_eq!(share(Shape::SMALL, Form::Residual, 160), (160, true));
+        assert_eq!(share(Shape::LARGE, Form::Plain, 1000), (132, false));
     }
 
     #[test]
     fn a_tile_that_fills_the_wave_beats_a_larger_one() {
-        assert_eq!(choose(3 * 44 * 128, 384), Shape::SQUARE);
+        assert_eq!(choose(3 * 44 * 128, 128), Shape::SQUARE);
+        assert_eq!(choose(46656, 1152), Shape::MEDIUM);
     }
 }

@@ -5,13 +5,16 @@
 use rayon::prelude::*;
 
 use super::basis::Basis;
-use super::fold::Dense;
+use super::fold::{Dense, MLP_ALIGNMENT};
 use super::precision::Precision;
 use super::rotary;
 use super::rounding::Rounding;
 use crate::backend::{Backend, Finish, Linear, Sequences, Stream};
 use crate::model::description::{EncoderShape, LayerWeights, NormWeights, TowerWeights};
 use crate::{Activation, Result};
+
+/// In trained models, rounding the first layers to eight bits does more harm than rounding all the others.
+const SPARED_LAYERS: usize = 2;
 
 pub struct Encoder<B: Backend> {
     pub config: EncoderShape,
@@ -53,11 +56,11 @@ pub struct Pooled<'a, B: Backend> {
 }
 
 impl<B: Backend> Encoder<B> {
-    /// Given a `basis`, the stream is in that, and is read in eight bits. The first layer is spared: in
-    /// trained models, rounding it does more harm than rounding all the others.
+    /// Given a `basis`, the stream is in that, and all but the first layers read it in eight bits.
     pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
+        let spared = SPARED_LAYERS.min(weights.layers.len() / 2);
         let layers = weights.layers.par_iter().enumerate().map(|(index, layer)| {
-            let precision = if basis.is_some() && index > 0 { Precision::Int8 } else { Precision::F16 };
+            let precision = if basis.is_some() && index >= spared { Precision::Int8 } else { Precision::F16 };
             Layer::load(backend, layer, basis, precision)
         });
         let turns = rotary::turns(weights)
@@ -134,11 +137,12 @@ impl<B: Backend> Layer<B> {
                 None => layer.upload(backend).map(Normed::Float),
             }
         };
+        let hidden = mlp.up.outputs().next_multiple_of(MLP_ALIGNMENT);
         Ok(Self {
             qkv: normed(Dense::stack(qkv), norm)?,
             out: out.centred().writing(basis).upload(backend)?,
-            up: normed(Dense::read(&mlp.up).with_aligned_outputs(), &mlp.norm)?,
-            down: down.centred().writing(basis).with_aligned_inputs().upload(backend)?,
+            up: normed(Dense::read(&mlp.up).with_outputs(hidden), &mlp.norm)?,
+            down: down.centred().writing(basis).with_inputs(hidden).upload(backend)?,
         })
     }
 }

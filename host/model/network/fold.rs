@@ -9,6 +9,8 @@ use crate::vector::{add, add_multiple, dot, scale};
 
 /// Rows of this many f16 values fill the GPU's 128-bit loads.
 pub const ALIGNMENT: usize = 8;
+/// An MLP's hidden rows are padded to whole cache lines of f16, or each of TMA's reads would straddle two.
+pub const MLP_ALIGNMENT: usize = 64;
 
 /// A linear layer on the host: a row of `weight` for each output.
 pub struct Dense {
@@ -146,16 +148,27 @@ impl Dense {
     }
 
     /// Adds outputs of zero, up to a multiple of [`ALIGNMENT`].
-    pub fn with_aligned_outputs(mut self) -> Self {
+    pub fn with_aligned_outputs(self) -> Self {
         let outputs = self.bias.len().next_multiple_of(ALIGNMENT);
+        self.with_outputs(outputs)
+    }
+
+    /// Adds outputs of zero, up to so many in all.
+    pub fn with_outputs(mut self, outputs: usize) -> Self {
         self.weight.resize(outputs * self.inputs, 0.0);
         self.bias.resize(outputs, 0.0);
         self
     }
 
     /// Adds inputs that it ignores, to follow a layer [with aligned outputs](Self::with_aligned_outputs).
-    pub fn with_aligned_inputs(mut self) -> Self {
-        let padding = vec![0.0; self.inputs.next_multiple_of(ALIGNMENT) - self.inputs];
+    pub fn with_aligned_inputs(self) -> Self {
+        let inputs = self.inputs.next_multiple_of(ALIGNMENT);
+        self.with_inputs(inputs)
+    }
+
+    /// Adds inputs that it ignores, up to so many in all.
+    pub fn with_inputs(mut self, inputs: usize) -> Self {
+        let padding = vec![0.0; inputs - self.inputs];
         if !padding.is_empty() {
             self.weight = self.weight.chunks(self.inputs).flat_map(|row| [row, &padding].concat()).collect();
             self.inputs += padding.len();

@@ -13,7 +13,7 @@ pub struct Input<B: Backend> {
     source: Source<B>,
     positions: B::Matrix,
     norm: Option<Norm<B>>,
-    /// Into the stream's basis, if it has one of its own.
+    /// Into the stream's basis, if it has one of its own that `source` does not write in.
     rotation: Option<Linear<B>>,
 }
 
@@ -29,6 +29,10 @@ impl<B: Backend> Input<B> {
     pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
         let (width, epsilon) = (weights.config.width, weights.config.epsilon);
         let mut positions = weights.positions.values().into_owned();
+        // With no layernorm in the way, a projection can write in the stream's basis at no cost.
+        let projects =
+            matches!(weights.input, InputWeights::Patches { .. } | InputWeights::FreePatches { .. });
+        let folded = basis.filter(|_| projects && weights.first_norm.is_none());
         let source = match &weights.input {
             InputWeights::Patches { geometry, normalisation, projection, class_token } => {
                 // The class token has no patch, so its embedding can be part of its position's.
@@ -38,7 +42,7 @@ impl<B: Backend> Input<B> {
                 let projection = Dense::read(projection).channels_last(3).on_bytes(normalisation);
                 Source::Patches {
                     geometry: *geometry,
-                    projection: projection.with_aligned_inputs().upload(backend)?,
+                    projection: projection.writing(folded).with_aligned_inputs().upload(backend)?,
                 }
             }
             InputWeights::FreePatches { patch, normalisation, projection } => Source::FreePatches {
@@ -51,6 +55,7 @@ impl<B: Backend> Input<B> {
                 },
                 projection: Dense::read(projection)
                     .on_bytes(normalisation)
+                    .writing(folded)
                     .with_aligned_inputs()
                     .upload(backend)?,
             },
@@ -59,9 +64,13 @@ impl<B: Backend> Input<B> {
                 Source::Tokens { table: backend.matrix(*vocabulary, width, &table.values())? }
             }
         };
+        if let Some(basis) = folded {
+            positions.chunks_mut(width).for_each(|position| basis.rotate(position));
+        }
+        let rotation = basis.filter(|_| folded.is_none()).map(|_| Dense::identity(width).writing(basis));
         Ok(Self {
             source,
-            rotation: basis.map(|_| Dense::identity(width).writing(basis).upload(backend)).transpose()?,
+            rotation: rotation.map(|rotation| rotation.upload(backend)).transpose()?,
             positions: backend.matrix(positions.len() / width, width, &positions)?,
             norm: weights.first_norm.as_ref().map(|norm| upload_norm(backend, norm, epsilon)).transpose()?,
         })
@@ -71,21 +80,19 @@ impl<B: Backend> Input<B> {
     pub fn embed(&self, backend: &B, shape: BatchShape, workspace: &mut Workspace<B>) -> Result<()> {
         let Workspace { pixels, ids, places, starts, across, maps, stream, scratch, .. } = workspace;
         let Scratch { narrow, wide, .. } = scratch;
-        let sums =
-            if self.norm.is_some() || self.rotation.is_some() { &mut *narrow } else { &mut stream.values };
+        let (sums, spare) = match self.norm.is_some() || self.rotation.is_some() {
+            true => (&mut *narrow, &mut stream.values),
+            false => (&mut stream.values, &mut *narrow),
+        };
         let look_up = |table: &B::Matrix, sums: &mut B::Matrix| {
             backend.gather(shape.rows, (table, ids), Some((&self.positions, places)), sums)
         };
         match &self.source {
             Source::Tokens { table } => look_up(table, sums)?,
             Source::Patches { geometry, projection } => {
-                backend.embed_patches(
-                    pixels,
-                    Patches { images: shape.inputs, ..*geometry },
-                    projection,
-                    wide,
-                )?;
-                look_up(wide, sums)?;
+                let patches = Patches { images: shape.inputs, ..*geometry };
+                backend.embed_patches(pixels, patches, projection, wide, spare)?;
+                look_up(spare, sums)?;
             }
             Source::ResNet(resnet) => {
                 let maps = maps.as_mut().expect("a workspace is made for its tower");

@@ -2,7 +2,7 @@
 
 use super::Precision;
 use super::encoder::Scratch;
-use super::fold::ALIGNMENT;
+use super::fold::{ALIGNMENT, MLP_ALIGNMENT};
 use super::resnet::FeatureMaps;
 use crate::backend::{Backend, Image, Loading, NO_ROW, Stream};
 use crate::model::description::{HeadWeights, InputWeights, ProbeWeights, TowerWeights};
@@ -75,8 +75,10 @@ impl TowerWeights {
 
     /// The elements that one input takes in [`Scratch::wide`].
     fn wide_elements(&self) -> usize {
-        let mut widest = (3 * self.config.width).max(self.config.mlp);
-        if let InputWeights::FreePatches { projection, .. } = &self.input {
+        let mut widest = (3 * self.config.width).max(self.config.mlp.next_multiple_of(MLP_ALIGNMENT));
+        if let InputWeights::Patches { projection, .. } | InputWeights::FreePatches { projection, .. } =
+            &self.input
+        {
             widest = widest.max(projection.inputs);
         }
         let in_head = if let HeadWeights::Probe(probe) = &self.head { probe.mlp.up.outputs() } else { 0 };

@@ -352,8 +352,8 @@ fn misuse_of_an_instruction_is_refused() {
     refused("and is so again", |_| barrier().init(1));
     refused("with no wait for its last phase", |_| [barrier(); 2].into_iter().for_each(|same| same.arrive()));
     refused("lacks 1 arrival", |_| barrier().wait(0));
-    refused("multiple of 1024", |_| {
-        let tile = Descriptor::new(shared_tiles().at(64));
+    refused("does not fit in a row", |_| {
+        let tile = Descriptor::new(shared_tiles().at(56));
         unset::<2, f32>().multiply(tile, tile, false);
     });
     refused("never reaches the cluster's barrier", |_| (0..block_index()).for_each(|_| sync_cluster()));

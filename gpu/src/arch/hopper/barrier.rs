@@ -27,6 +27,20 @@ impl Barrier {
         simulate!(arrive(self, None, 0));
     }
 
+    /// Arrives if `condition` holds. A branch around [`Self::arrive`] can make ptxas doubt that a warp's lanes
+    /// stay together, and then it keeps nothing in uniform registers.
+    #[inline(always)]
+    #[cfg_attr(not(target_os = "cuda"), track_caller)]
+    pub fn arrive_if(self, condition: bool) {
+        ptx!(
+            "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; @p mbarrier.arrive.shared::cta.b64 _, [{0}]; }}",
+            in(reg32) self.0.address(), in(reg32) condition as u32,
+        );
+        if condition {
+            simulate!(arrive(self, None, 0));
+        }
+    }
+
     /// Arrives, and holds the phase open until `bytes` more have been copied in.
     #[inline(always)]
     #[cfg_attr(not(target_os = "cuda"), track_caller)]

@@ -28,6 +28,8 @@ pub use barrier::Barrier;
 pub use tma::{Corners, TensorMap};
 pub use wgmma::*;
 
+use crate::view::Global;
+
 /// The threads in a warpgroup: four warps, the first of which has an index divisible by four.
 pub const WARPGROUP: u32 = 128;
 
@@ -45,6 +47,12 @@ pub fn sync_cluster() {
 pub fn wait_for_previous_kernel() {
     ptx!("griddepcontrol.wait;", "griddepcontrol.launch_dependents;");
     simulate!(wait_for_previous_kernel());
+}
+
+/// Starts fetching the cache line of `from` into L2.
+#[inline(always)]
+pub fn prefetch<T>(from: Global<T>) {
+    ptx!("prefetch.global.L2 [{}];", in(reg64) from.address());
 }
 
 /// Orders this thread's writes to shared memory before later reads by wgmma.

@@ -22,7 +22,7 @@ impl Descriptor {
         Self(tile.address() >> 4 & 0x3fff)
     }
 
-    /// The part from `row`, a multiple of 8, and `column`, a multiple of 16.
+    /// The part from `row` and `column`, a multiple of 16. The swizzle goes by address, so any row will do.
     #[inline(always)]
     pub fn at(self, row: u32, column: u32) -> Self {
         Self(self.0 + row * 8 + column / 64 * (PANEL / 8) + column % 64 / 8)
@@ -133,6 +133,7 @@ multiply! {
     2: "m64n16" [1]
     8: "m64n64" [1 2 3 4 5 6 7]
     16: "m64n128" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
+    24: "m64n192" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23]
     32: "m64n256" [1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
 }
 

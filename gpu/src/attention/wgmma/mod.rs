@@ -6,7 +6,7 @@
 pub mod resident;
 pub mod streamed;
 
-use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP, SHORT_STEP};
+use super::online::{operand, takes_full_step, Fragments, Running, FULL_STEP};
 use super::Attention;
 use crate::arch::hopper::{self, Descriptor, Multiply, MultiplyFragment};
 use crate::element::Half;
@@ -28,63 +28,131 @@ struct Operands {
     first_token: u32,
 }
 
-/// Takes in the `keys` of a sequence of `tokens`. The last step may reach past them.
+/// Where a warpgroup finds its keys and values, a full step's at a time.
+trait Keys {
+    /// The tiles that hold the tokens from `first`, once those are there.
+    fn enter(&mut self, first: u32) -> Operands;
+    /// Gives up the oldest tiles that were entered.
+    fn leave(&mut self);
+}
+
+/// Tiles that hold all the tokens, and stay.
+impl Keys for Operands {
+    #[inline(always)]
+    fn enter(&mut self, _: u32) -> Operands {
+        *self
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) {}
+}
+
+/// Takes in the first `count` keys of a sequence of `tokens`. The last step may reach past them.
 #[inline(always)]
 fn attend<const CHUNKS: usize>(
     p: &Attention<Half>,
     tokens: u32,
-    keys: Range<u32>,
-    from: Operands,
+    count: u32,
+    keys: &mut impl Keys,
     running: &mut Running<CHUNKS>,
 ) where
     Fragments<CHUNKS>: MultiplyFragment,
 {
-    let mut key = keys.start;
-    while takes_full_step(keys.end.saturating_sub(key)) {
-        step::<8, CHUNKS>(p, tokens, key, from, running);
-        key += FULL_STEP;
+    let in_full_steps = (count / FULL_STEP + takes_full_step(count % FULL_STEP) as u32) * FULL_STEP;
+    if in_full_steps > 0 {
+        steps::<8, CHUNKS>(p, tokens, 0..in_full_steps, keys, running);
     }
-    while key < keys.end {
-        step::<2, CHUNKS>(p, tokens, key, from, running);
-        key += SHORT_STEP;
+    if in_full_steps < count {
+        steps::<2, CHUNKS>(p, tokens, in_full_steps..count, &mut keys.enter(in_full_steps), running);
+        keys.leave();
     }
 }
 
-/// Takes in the `8 * N` keys from `first_key`.
+/// Takes in a `range` of keys that is not empty, `8 * N` at a time.
+///
+/// One step's values and the next one's scores go to the tensor cores together, so a step waits only once.
 #[inline(always)]
-fn step<const N: usize, const CHUNKS: usize>(
+fn steps<const N: usize, const CHUNKS: usize>(
     p: &Attention<Half>,
     tokens: u32,
-    first_key: u32,
-    from: Operands,
+    range: Range<u32>,
+    keys: &mut impl Keys,
     running: &mut Running<CHUNKS>,
 ) where
     Fragments<N>: Multiply,
     Fragments<CHUNKS>: MultiplyFragment,
 {
-    let row = first_key - from.first_token;
-    let mut scores = hopper::unset::<N, f32>();
-    hopper::begin_multiplies();
-    unroll!(for depth in 0..CHUNKS as u32 / 2 {
-        let column = from.first_column + 16 * depth;
-        scores.multiply(from.queries.at(0, column), from.keys.at(row, column), depth > 0);
-    });
-    hopper::commit_multiplies();
-    hopper::wait_multiplies::<0>();
-    hopper::pin(&mut scores);
-
-    running.absorb(p, tokens, first_key, &mut scores);
-    let mut weights = Registers::<[u32; 4], N>::splat([0; 4]);
-    unroll!(for i in 0..N as u32 / 2 {
-        weights[i] = operand(&scores, i);
-    });
-
-    hopper::pin(&mut running.weighted);
-    hopper::begin_multiplies();
-    unroll!(for i in 0..N as u32 / 2 {
-        running.weighted.multiply_fragment(weights[i], from.values.at(row + 16 * i, 0));
-    });
-    hopper::commit_multiplies();
+    let (mut key, mut from) = (range.start, keys.enter(range.start));
+    let mut scores = from.scores::<N, CHUNKS>(key);
+    loop {
+        running.absorb(p, tokens, key, &mut scores);
+        let weighed = Weighed::new(&scores, from, key);
+        key += 8 * N as u32;
+        if key >= range.end {
+            weighed.start_adding(&mut running.weighted);
+            break;
+        }
+        from = keys.enter(key);
+        weighed.start_adding(&mut running.weighted);
+        if CHUNKS > 8 {
+            // A larger head leaves no registers for the weights beside the next scores.
+            hopper::wait_multiplies::<0>(); // For speed alone.
+        }
+        scores = from.scores::<N, CHUNKS>(key);
+        hopper::pin(&mut running.weighted);
+        keys.leave();
+    }
     hopper::wait_multiplies::<0>();
     hopper::pin(&mut running.weighted);
+    keys.leave();
+}
+
+impl Operands {
+    /// The scores of the `8 * N` keys from `first_key`. It waits for all that the tensor cores are at.
+    #[inline(always)]
+    fn scores<const N: usize, const CHUNKS: usize>(self, first_key: u32) -> Fragments<N>
+    where
+        Fragments<N>: Multiply,
+    {
+        let mut scores = hopper::unset::<N, f32>();
+        hopper::begin_multiplies();
+        unroll!(for depth in 0..CHUNKS as u32 / 2 {
+            let (row, column) = (first_key - self.first_token, self.first_column + 16 * depth);
+            scores.multiply(self.queries.at(0, column), self.keys.at(row, column), depth > 0);
+        });
+        hopper::commit_multiplies();
+        hopper::wait_multiplies::<0>();
+        hopper::pin(&mut scores);
+        scores
+    }
+}
+
+/// A step's weights, as an operand for every 16 of its `8 * N` keys, and the values that they weigh.
+struct Weighed<const N: usize> {
+    weights: Registers<[u32; 4], N>,
+    values: Descriptor,
+}
+
+impl<const N: usize> Weighed<N> {
+    #[inline(always)]
+    fn new(absorbed: &Fragments<N>, from: Operands, first_key: u32) -> Self {
+        let mut weights = Registers::splat([0; 4]);
+        unroll!(for i in 0..N as u32 / 2 {
+            weights[i] = operand(absorbed, i);
+        });
+        Self { weights, values: from.values.at(first_key - from.first_token, 0) }
+    }
+
+    #[inline(always)]
+    fn start_adding<const CHUNKS: usize>(&self, sums: &mut Fragments<CHUNKS>)
+    where
+        Fragments<CHUNKS>: MultiplyFragment,
+    {
+        hopper::pin(sums);
+        hopper::begin_multiplies();
+        unroll!(for i in 0..N as u32 / 2 {
+            sums.multiply_fragment(self.weights[i], self.values.at(16 * i, 0));
+        });
+        hopper::commit_multiplies();
+    }
 }

@@ -65,7 +65,7 @@ kernel! {
         let warp = uniform_warp();
         let mut tile = warp / 4 * TILE_QUERIES;
         while tile < p.queries.min(head.tokens - head.first_query) {
-            let from = Operands {
+            let mut from = Operands {
                 queries: Descriptor::new(queries).at(tile, 0),
                 keys: Descriptor::new(keys),
                 values: Descriptor::new(values),
@@ -75,7 +75,7 @@ kernel! {
             let own = tile + warp % 4 * 16;
             let mut running = Running::<8>::new(head.first_query + own);
             let end = p.visible(head.first_query + tile + TILE_QUERIES - 1, head.tokens);
-            attend(p, head.tokens, 0..end, from, &mut running);
+            attend(p, head.tokens, end, &mut from, &mut running);
             // The warp's queries have served, so their place stages its results.
             running.write(&head, HEAD_SIZE, queries.at(own * HEAD_SIZE), swizzled);
             tile += block_size() / WARPGROUP * TILE_QUERIES;

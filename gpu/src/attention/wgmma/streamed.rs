@@ -16,7 +16,7 @@
 //! a warpgroup's own    | results          | queries          |      |
 //! ```
 
-use super::{attend, Operands, TILE_QUERIES};
+use super::{attend, Keys, Operands, TILE_QUERIES};
 use crate::arch::hopper::{self, in_panels, Descriptor, MultiplyFragment, PANEL};
 use crate::arch::{self, block_index, grid_size, thread_index, uniform_warp, WARP};
 use crate::attention::online::{Fragments, Run, Running, FULL_STEP};
@@ -88,17 +88,17 @@ impl<const CHUNKS: usize> Rows<CHUNKS> {
     #[inline(always)]
     fn fetch(self, p: &Attention<Half>, head: &Head<Half>, from: Global<Half>, first: u32) {
         unroll!(for run in 0..Run::count(CHUNKS) {
-            let Run { first_row: mut row, chunk, stride } = Run::new(CHUNKS, run);
+            let Run { first_row, chunk, stride } = Run::new(CHUNKS, run);
             let tokens = if 8 * chunk < p.head_size { head.tokens } else { 0 };
-            let mut from = from.at((first + row) * head.pitch + 8 * chunk);
-            while row < self.count {
-                arch::copy_async(
-                    self.pair.at(in_panels(row, self.first_chunk + chunk)),
-                    from,
-                    first + row < tokens,
-                );
-                (row, from) = (row + stride, from.at(stride * head.pitch));
-            }
+            let left = tokens.saturating_sub(first + first_row);
+            let mut from = from.at((first + first_row) * head.pitch + 8 * chunk);
+            unroll!(for pass in 0..self.count / stride {
+                // The swizzle repeats every eight rows, so all but two places are a constant further on.
+                let (row, within) = (pass * stride, pass * stride % 8);
+                let to = self.pair.at(in_panels(first_row + within, self.first_chunk + chunk));
+                arch::copy_async(to.at(in_panels(row - within, 0)), from, row < left);
+                from = from.at(stride * head.pitch);
+            });
         });
     }
 }
@@ -141,38 +141,59 @@ fn fetch_queries<const CHUNKS: usize>(shares: &Shares, index: u32, warp: u32, ro
     }
 }
 
+/// A consumer warp's way around the ring. It holds the stages from `oldest` up to `next`.
+struct Stages<const CHUNKS: usize> {
+    oldest: Ring,
+    next: Ring,
+    queries: Descriptor,
+}
+
+impl<const CHUNKS: usize> Keys for Stages<CHUNKS> {
+    #[inline(always)]
+    fn enter(&mut self, first_token: u32) -> Operands {
+        self.next.wait_until_full();
+        let stage = Descriptor::new(self.next.operands());
+        self.next.advance();
+        Operands {
+            queries: self.queries,
+            keys: stage,
+            values: stage,
+            first_column: 8 * CHUNKS as u32,
+            first_token,
+        }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self) {
+        // One lane speaks for the warp.
+        arch::sync_warp();
+        self.oldest.advance();
+        self.oldest.release_previous();
+    }
+}
+
 /// The work of consumer warp number `warp`, whose warpgroup has the pair at `own`.
 #[inline(always)]
-fn consume<const CHUNKS: usize>(shares: &Shares, mut ring: Ring, warp: u32, own: Shared<Half>)
+fn consume<const CHUNKS: usize>(shares: &Shares, ring: Ring, warp: u32, own: Shared<Half>)
 where
     Fragments<CHUNKS>: MultiplyFragment,
 {
     let (p, mut index) = (&shares.attention, block_index());
     let rows =
         Rows::<CHUNKS> { pair: own.at(in_panels(warp % 4 * 16, 0)), first_chunk: CHUNKS as u32, count: 16 };
+    let mut stages = Stages::<CHUNKS> { oldest: ring, next: ring, queries: Descriptor::new(own) };
     fetch_queries(shares, index, warp, rows);
     while let Some(head) = shares.get(index) {
         finish_copies();
         arch::sync_warp();
         let mut running = Running::<CHUNKS>::new(head.first_query + 16 * warp);
         let own_end = shares.keys(&head, head.first_query + warp / 4 * TILE_QUERIES, TILE_QUERIES);
+        attend(p, head.tokens, own_end, &mut stages, &mut running);
         // A warpgroup passes through every stage, even one whose keys it has no use for.
-        let (mut key, end) = (0, shares.keys(&head, head.first_query, p.queries));
-        while key < end {
-            ring.wait_until_full();
-            let stage = Descriptor::new(ring.operands());
-            let from = Operands {
-                queries: Descriptor::new(own),
-                keys: stage,
-                values: stage,
-                first_column: 8 * CHUNKS as u32,
-                first_token: key,
-            };
-            attend(p, head.tokens, key..own_end.min(key + FULL_STEP), from, &mut running);
-            // One lane speaks for the warp.
-            arch::sync_warp();
-            ring.advance();
-            ring.release_previous();
+        let mut key = (own_end + FULL_STEP - 1) / FULL_STEP * FULL_STEP;
+        while key < shares.keys(&head, head.first_query, p.queries) {
+            stages.enter(key);
+            stages.leave();
             key += FULL_STEP;
         }
         // The next share's queries travel while this one's results are written.

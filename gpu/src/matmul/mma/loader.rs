@@ -87,22 +87,23 @@ where
         Self { operand, rows: [row(0), row(1), row(2), row(3)] }
     }
 
-    /// Starts copying this thread's part of a step into a slab.
+    /// Whether every eight entries of a row lie together and aligned.
+    #[inline(always)]
+    pub fn has_whole_packets(&self) -> bool {
+        self.operand.run() == 8
+    }
+
+    /// Starts copying this thread's part of a step into a slab. The operand has whole packets.
     #[inline(always)]
     pub fn copy(&self, slab: Shared<Half>, step: u32) {
-        let first = step * STEP + thread_index() % 4 * 8;
-        if self.operand.run() == 8 {
-            O::Element::copy(slab, self.sources(first));
-        } else {
-            put(slab, self.gather(first));
-        }
+        O::Element::copy(slab, self.sources(step * STEP + thread_index() % 4 * 8));
     }
 
     /// Loads this thread's part of a step, which is zeros past the last.
     #[inline(always)]
     pub fn fetch(&self, step: u32) -> Packets {
         let first = step * STEP + thread_index() % 4 * 8;
-        if self.operand.run() == 8 {
+        if self.has_whole_packets() {
             O::Element::fetch(self.sources(first))
         } else {
             self.gather(first)

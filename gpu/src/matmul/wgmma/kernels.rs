@@ -1,6 +1,6 @@
 //! The pipeline, compiled for each source, format, tile shape and form of epilogue that is worth a kernel.
 
-use super::{pipeline, Pipeline, Pixels, Shape, Taps};
+use super::{pipeline, Pipeline, Shape, Taps};
 use crate::arch::hopper::TensorMap;
 use crate::element::Half;
 use crate::epilogue::Form;
@@ -42,14 +42,16 @@ variants! {
     matmul_kernels: TensorMap, Half =
     LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
         matmul_128x256: Plain, matmul_128x256_gated: Gated, matmul_128x256_residual: Residual, matmul_128x256_any: Any,
-        matmul_128x256_rectified: Rectified, matmul_128x256_rotated: Rotated
+        matmul_128x256_rectified: Rectified, matmul_128x256_rotated: Rotated, matmul_128x256_gelu: Gelu
     }
+    MEDIUM (threads = 384, minctasm = 1, cluster_dim_x = 2) { matmul_128x192: Plain, matmul_128x192_residual: Residual }
     SQUARE (threads = 288, minctasm = 1) {
         matmul_128x128: Plain, matmul_128x128_gated: Gated, matmul_128x128_residual: Residual, matmul_128x128_any: Any,
         matmul_128x128_rectified: Rectified
     }
     SMALL (threads = 160, minctasm = 2) {
-        matmul_64x128: Plain, matmul_64x128_gated: Gated, matmul_64x128_any: Any, matmul_64x128_rotated: Rotated
+        matmul_64x128: Plain, matmul_64x128_gated: Gated, matmul_64x128_any: Any, matmul_64x128_rotated: Rotated,
+        matmul_64x128_residual: Residual
     }
     TINY (threads = 160, minctasm = 2) {
         matmul_64x64: Plain, matmul_64x64_residual: Residual, matmul_64x64_any: Any, matmul_64x64_rectified: Rectified
@@ -70,14 +72,8 @@ variants! {
 variants! {
     /// The kernels for a 2-D convolution.
     conv_kernels: Taps, Half =
-    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { conv_128x256: Any }
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { conv_128x256: Any, conv_128x256_relu: Relu }
     SQUARE (threads = 288, minctasm = 1) { conv_128x128: Any }
     TALL (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64: Any }
-}
-
-variants! {
-    /// The kernels for a 2-D convolution of pixels.
-    pixel_kernels: Pixels, Half =
-    SQUARE (threads = 384, minctasm = 1) { conv_pixels_128x128: Plain }
-    TINY (threads = 256, minctasm = 1) { conv_pixels_64x64: Plain }
+    THREE_TAPS (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64_lines: Any, conv_256x64_lines_relu: Relu }
 }

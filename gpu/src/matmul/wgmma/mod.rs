@@ -12,75 +12,28 @@
 
 mod consumer;
 mod kernels;
+mod results;
 mod schedule;
+mod shape;
 mod source;
 
 #[cfg(not(target_os = "cuda"))]
-pub use kernels::{conv_kernels, int8_kernels, matmul_kernels, pixel_kernels, Variant};
+pub use kernels::{conv_kernels, int8_kernels, matmul_kernels, Variant};
 pub use schedule::Schedule;
-pub use source::{Pixels, Source, Taps};
+pub use shape::Shape;
+pub use source::{Source, Taps};
 
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
 use crate::arch::{block_index, grid_size, thread_index, uniform_warp, WARP};
+use crate::divisor::Divisor;
 use crate::element::Half;
-use crate::epilogue::warp::{self as warp_epilogue, WarpEpilogue, PIECE_COLUMNS};
-use crate::epilogue::Epilogue;
-use crate::epilogue::Form;
-use crate::ring::{Layout, Ring};
+use crate::epilogue::warp::PIECE_COLUMNS;
+use crate::epilogue::{Epilogue, Form};
+use crate::ring::Ring;
 use crate::tensor_cores::Format;
-use crate::view::Shared;
 
 /// The depth that one step adds to the sums: a swizzled row of 128 bytes.
 pub const STEP: u32 = 64;
-
-/// How a kernel divides the work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    /// Rows in a tile. There is a consumer warpgroup for every 64.
-    pub rows: u32,
-    /// Columns in a tile.
-    pub columns: u32,
-    /// Stages in the ring.
-    pub stages: u32,
-    /// The blocks in a cluster.
-    pub cluster: u32,
-}
-
-impl Shape {
-    /// 128x256 in clusters of two: the most work for each byte loaded.
-    pub const LARGE: Self = Self { rows: 128, columns: 256, stages: 4, cluster: 2 };
-    /// 128x128 with no cluster, for outputs that 256 columns would fill badly.
-    pub const SQUARE: Self = Self { rows: 128, columns: 128, stages: 6, cluster: 1 };
-    /// 256x64, for convolutions with few output channels.
-    pub const TALL: Self = Self { rows: 256, columns: 64, stages: 4, cluster: 2 };
-    /// 64x128, for few rows. Two blocks fit on a multiprocessor, so the next kernel's can get ready meanwhile.
-    pub const SMALL: Self = Self { rows: 64, columns: 128, stages: 4, cluster: 1 };
-    /// 64x64, for outputs so small that larger tiles would leave most multiprocessors idle.
-    pub const TINY: Self = Self { rows: 64, columns: 64, stages: 6, cluster: 1 };
-
-    /// The dynamic shared memory that a block needs, with the slack to align it.
-    pub const fn shared_bytes(self) -> u32 {
-        1024 + 2 * (self.ring().shared_len() + self.consumer_warps() * self.epilogue_len())
-    }
-
-    const fn ring(self) -> Layout {
-        Layout { stages: self.stages, stage_len: (self.rows + self.columns) * STEP, cluster: self.cluster }
-    }
-
-    /// The rows of `a` and of `b` in the ring's current stage.
-    #[inline(always)]
-    fn operands(self, ring: Ring) -> [Shared<Half>; 2] {
-        [ring.operands(), ring.operands().at(self.rows * STEP)]
-    }
-
-    const fn consumer_warps(self) -> u32 {
-        self.rows / 16
-    }
-
-    const fn epilogue_len(self) -> u32 {
-        warp_epilogue::shared_len(2, self.columns)
-    }
-}
 
 /// The kernels' parameter. The output's width is a multiple of 8.
 #[derive(Clone, Copy)]
@@ -98,31 +51,47 @@ pub struct Pipeline<A> {
     pub schedule: Schedule,
     /// Steps along K in each tile, at least one.
     pub steps: u32,
+    /// Unused unless a step takes several taps.
+    pub lines: Lines,
 }
 
-/// The work of producer thread number `member`. The first of them starts all of TMA's copies.
+/// How a step takes several of a convolution's taps from one load.
+///
+/// A pixel's next tap to the right is its neighbour's first. So the rows of `a` are whole lines of the image
+/// with their padding, and each further tap reads the same stage from one row further down. The windows that
+/// start in a line's last rows run over its end, and their results are dropped.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Lines {
+    /// The rows of `a` in a line.
+    pub rows: Divisor,
+    /// The columns of `b` from one tap to the next.
+    pub channels: u32,
+}
+
+/// The work of the producer thread.
 #[inline(always)]
-fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, member: u32) {
+fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
     let (rank, share) = (block_index() % shape.cluster, shape.columns / shape.cluster);
-    let tma_rows = shape.columns + if A::GATHERERS == 0 { shape.rows } else { 0 };
     for (row, column) in p.schedule.tiles(shape) {
-        let mut cursor = p.a.seek(row, shape.rows, member);
+        let cursor = p.a.seek(row);
         for step in 0..p.steps {
             let (full, [a, b]) = (ring.wait_until_empty(), shape.operands(ring));
-            if member == 0 {
-                full.expect(tma_rows * STEP * 2);
-                let (to, column) = (b.at(rank * share * STEP), column + rank * share);
+            full.expect(2 * shape.ring().stage_len);
+            unroll!(for tap in 0..shape.taps {
+                let to = b.at((tap * shape.columns + rank * share) * STEP);
+                let (column, depth) = (column + rank * share, p.a.depth(step) + tap * p.lines.channels);
                 if shape.cluster == 1 {
-                    p.b.load(to, column, p.a.depth(step), full);
+                    p.b.load(to, column, depth, full);
                 } else {
-                    p.b.multicast(to, column, p.a.depth(step), full, (1 << shape.cluster) - 1);
+                    p.b.multicast(to, column, depth, full, (1 << shape.cluster) - 1);
                 }
-            }
-            p.a.load(a, &mut cursor, step, full);
+            });
+            p.a.load(a, cursor, step, full);
             ring.advance();
         }
         // The consumers will want this tile's residual a few steps from now.
-        if member == 0 && p.epilogue.residual.is_some() {
+        if p.epilogue.residual.is_some() {
             for piece in 0..shape.columns / PIECE_COLUMNS {
                 p.residual.prefetch(row, column + piece * PIECE_COLUMNS);
             }
@@ -130,12 +99,17 @@ fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring, member: u32
     }
 }
 
-/// With one tile for each block, the wait for weights from device memory is much of the time. So
-/// while the previous kernel is still running, the top row of tiles asks L2 for them.
+/// With one tile for each block, the first wait for device memory is much of the time. So while the previous
+/// kernel is still running, a block asks L2 for its biases, and those of the top row ask for everyone's weights.
 #[inline(always)]
 fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
-    if shape.cluster == 1 && p.schedule.stacks() == grid_size() {
-        if let Some((0, column)) = p.schedule.tiles(shape).next() {
+    if let Some((row, column)) = p.schedule.tiles(shape).next() {
+        if p.epilogue.bias.is_some() {
+            unroll!(for line in 0..shape.columns / 32 {
+                hopper::prefetch(p.epilogue.bias.at((column + 32 * line).min(p.epilogue.columns - 1)));
+            });
+        }
+        if row == 0 && shape.cluster == 1 && p.schedule.stacks() == grid_size() {
             for step in 0..p.steps {
                 p.b.prefetch(column, p.a.depth(step));
             }
@@ -151,11 +125,11 @@ where
 {
     let shared = hopper::shared_tiles();
     let ring = Ring::new(shape.ring(), shared);
-    let member = thread_index().wrapping_sub(shape.consumer_warps() * WARP);
-    if member == 0 {
+    let is_producer = thread_index() == shape.consumer_warps() * WARP;
+    if is_producer {
         p.a.warm_up();
         p.b.warm_up();
-        ring.init(1 + A::GATHERERS, shape.consumer_warps());
+        ring.init(1, shape.consumer_warps());
     }
     ring.sync();
     // Not the producer's work, so that it cannot hold up the first loads.
@@ -165,23 +139,20 @@ where
     hopper::wait_for_previous_kernel();
 
     let warp = uniform_warp();
-    // The largest tile's sums and results need more registers than an equal share.
-    let rebalance = shape.columns == Shape::LARGE.columns;
+    // The largest tiles' sums and results need more registers than an equal share.
+    let rebalance = shape.rows * shape.columns > Shape::SQUARE.rows * Shape::SQUARE.columns;
     if warp >= shape.consumer_warps() {
         if rebalance {
             hopper::release_registers::<24>();
         }
-        if A::GATHERERS > 0 {
-            produce(p, shape, ring, member);
-        } else if member == 0 {
-            produce(p, shape, ring, 0);
+        if is_producer {
+            produce(p, shape, ring);
         }
     } else {
         if rebalance {
             hopper::claim_registers::<240>();
         }
-        let own = shared.at(shape.ring().shared_len() + warp * shape.epilogue_len());
-        let out = WarpEpilogue::new(&p.epilogue, form, own, 2);
+        let out = shape.warp_epilogue(&p.epilogue, form, shared, warp).dropping(shape.taps - 1, p.lines.rows);
         consumer::consume::<A, F, FRAGMENTS>(p, shape, ring, warp, out);
     }
     // No block may leave while another can still arrive at its barriers.

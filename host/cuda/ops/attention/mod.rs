@@ -39,7 +39,7 @@ impl<'a> Attention<'a> {
         Self { causal, ..self }
     }
 
-    /// Takes the rung that streams keys through a ring, which is never chosen otherwise. It needs the `hopper`
+    /// Takes the rung that streams keys through a ring, however few they are. It needs the `hopper`
     /// set, f16, and heads of up to 80 values in multiples of 8. Unstable.
     #[doc(hidden)]
     pub fn streamed(self) -> Self {
@@ -120,7 +120,8 @@ impl Gpu {
         let all_heads = (sequences * heads) as u32;
         let half = (&parameter as &dyn Any).downcast_ref::<kernels::Attention<Half>>();
         let half = half.filter(|_| head_size.is_multiple_of(8));
-        if streamed {
+        let on_hopper = half.is_some() && self.kernels() == KernelSet::Hopper;
+        if streamed || (on_hopper && split::suits_streamed(parameter.tokens, head_size)) {
             return self.launch_streamed_attention(all_heads, half);
         }
         let Some((&half, generation)) = half.zip(self.kernels().generation()) else {
@@ -128,7 +129,7 @@ impl Gpu {
             let split = Split { queries: tiled::QUERIES, threads: kernel.threads, shared_bytes: 0 };
             return self.launch_attention(kernel, split, all_heads, parameter);
         };
-        if self.kernels() == KernelSet::Hopper
+        if on_hopper
             && head_size == resident::HEAD_SIZE
             && let Some(split) = split::for_resident(half.tokens, all_heads, self.info().multiprocessors)
         {

@@ -42,6 +42,17 @@ pub fn for_resident(tokens: u32, all_heads: u32, multiprocessors: u32) -> Option
     })
 }
 
+/// Whether the streamed rung is the quickest that Hopper has. Its blocks need a few steps to fill their rings, and
+/// the resident rung is quicker for as long as two of its blocks fit on a multiprocessor.
+pub fn suits_streamed(tokens: u32, head_size: u32) -> bool {
+    let resident_bytes = || resident::shared_bytes(tokens.next_multiple_of(TILE_QUERIES), tokens);
+    match head_size {
+        resident::HEAD_SIZE => tokens > SHARED_BYTES / 256 || 2 * (resident_bytes() + 1024) > SHARED_BYTES,
+        40..=80 => tokens > 2 * TILE_QUERIES,
+        _ => false,
+    }
+}
+
 /// The queries in a share of the streamed rung. A head has the fewest shares that can hold its queries, all of
 /// about one size, unless more would occupy a GPU that has few heads to do.
 pub fn streamed_queries(tokens: u32, all_heads: u32, multiprocessors: u32) -> u32 {
@@ -58,7 +69,7 @@ pub fn streamed_blocks(shares: u32, parts: u32, multiprocessors: u32) -> u32 {
         return shares;
     }
     let share_a_factor = |blocks: u32| {
-        (2..=blocks).any(|factor| blocks.is_multiple_of(factor) && parts.is_multiple_of(factor))
+        (2..=blocks.min(parts)).any(|factor| blocks.is_multiple_of(factor) && parts.is_multiple_of(factor))
     };
     (1..=multiprocessors).rfind(|&blocks| !share_a_factor(blocks)).expect("1 has no factor")
 }
@@ -79,6 +90,14 @@ mod tests {
         assert_eq!(queries(257, 16), Some(64));
         assert_eq!(queries(577, 2048), Some(320));
         assert_eq!(queries(1100, 2048), None);
+    }
+
+    #[test]
+    fn long_sequences_and_odd_heads_are_streamed() {
+        let streamed = |head_size| [50, 257, 577, u32::MAX].map(|tokens| suits_streamed(tokens, head_size));
+        assert_eq!(streamed(64), [false, false, true, true]);
+        assert_eq!(streamed(80), [false, true, true, true]);
+        assert_eq!([streamed(32), streamed(88)], [[false; 4]; 2]);
     }
 
     #[test]

@@ -141,8 +141,8 @@ fn tile_address(descriptor: u64, bytes: u32) -> u32 {
     if (swizzle_mode, eight_rows) != (1, 8 * u64::from(ROW_BYTES)) {
         fault(format_args!("only tiles of swizzled 128-byte rows are simulated, for the wgmma"), site);
     }
-    if address % (8 * ROW_BYTES) + bytes > ROW_BYTES {
-        let what = "does not fit in a row that starts at a multiple of 1024, for the wgmma";
+    if address % ROW_BYTES + bytes > ROW_BYTES {
+        let what = "does not fit in a row of 128 bytes, for the wgmma";
         fault(format_args!("the operand at shared byte {address} {what}"), site);
     }
     address

@@ -1,0 +1,65 @@
+//! Convolution of pixels, as bytes.
+
+use super::conv::CheckedConv;
+use super::product::Checked;
+use crate::Result;
+use crate::cuda::{Convolution, Epilogue, Gpu, Grid, KernelSet, Tensor, f16};
+use gpu::divisor::Divisor;
+use gpu::matmul::{Matrix, mma, register};
+use gpu::unfold::{Unfold, unfold_patches};
+
+impl Gpu {
+    /// [`Gpu::conv`] over one or two axes of pixels, where a byte `p` stands for `(p - 128) / 128`.
+    ///
+    /// On `hopper`, windows that do not overlap are first written out as f16. The `Gpu` keeps the memory for
+    /// that, which is up to twice the largest such `input`.
+    pub fn conv_pixels(
+        &self,
+        input: &Tensor<u8>,
+        weights: &Tensor<f16>,
+        convolution: &Convolution,
+        epilogue: Epilogue<f16>,
+        out: &mut Tensor<f16>,
+    ) -> Result<()> {
+        let conv =
+            self.check_conv::<u8, f16, 2>(input, (weights, weights.shape()), convolution, epilogue, out)?;
+        let unfolded_len = conv.a.rows as usize * conv.b.columns as usize;
+        if self.kernels() == KernelSet::Hopper && conv.suits_wgmma() && unfolded_len <= input.len() {
+            return self.with_scratch(unfolded_len, |unfolded| self.launch_unfolded(&conv, unfolded));
+        }
+        match self.kernels().generation() {
+            None => conv.launch(self, register::conv_pixels_register(), register::TILE, 0),
+            Some(generation) => conv.launch_mma(self, generation, mma::conv_pixels),
+        }
+    }
+
+    /// The same by way of `unfolded`, for `weights` that stand for another shape. Their rows end in zeros, up to
+    /// a multiple of 8.
+    pub(in crate::cuda) fn conv_patches(
+        &self,
+        (input, unfolded): (&Tensor<u8>, &mut Tensor<f16>),
+        weights: (&Tensor<f16>, &[usize]),
+        convolution: &Convolution,
+        epilogue: Epilogue<f16>,
+        out: &mut Tensor<f16>,
+    ) -> Result<()> {
+        self.launch_unfolded(
+            &self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?,
+            unfolded,
+        )
+    }
+
+    fn launch_unfolded(&self, conv: &CheckedConv<u8, f16, 2>, unfolded: &mut Tensor<f16>) -> Result<()> {
+        let Checked { a: patches, b, epilogue, groups, a_bytes } = *conv;
+        assert!(groups == 1 && b.columns.is_multiple_of(8), "rows are whole packets of one group");
+        unfolded.reshape(&[patches.rows as usize, b.columns as usize])?;
+        let (kernel, packets) = (unfold_patches(), b.columns / 8);
+        let grid = Grid::new((patches.rows * packets).div_ceil(kernel.threads), kernel.threads);
+        let p = Unfold { patches, packets: Divisor::new(packets), out: self.view(unfolded)? };
+        // SAFETY: `locate` keeps loads inside the input, and each thread writes its own packet of a row that is there.
+        unsafe { self.launch(kernel, grid.moving(a_bytes + unfolded.bytes()), &p) }?;
+
+        let a = Matrix { data: p.out, rows: patches.rows, columns: b.columns };
+        self.launch_best_matmul::<f16>(&Checked { a, b, epilogue, groups, a_bytes: unfolded.bytes() })
+    }
+}
