@@ -68,7 +68,7 @@ def load(folder: str, device: str = "cuda", dtype: torch.dtype = torch.float16) 
     from transformers import AutoModel  # Slow to import, and most jobs do without.
 
     network = AutoModel.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa")
-    # Once compiled, transformers builds masks even where nothing is padded, which rules out its quickest attention.
+    # Once compiled, transformers builds masks even for no padding, which rules out its quickest attention.
     for maker in ("create_bidirectional_mask", "create_causal_mask"):
         setattr(sys.modules[type(network).__module__], maker, lambda **_: None)
     return network.to(device).eval()
