@@ -74,7 +74,7 @@ impl<'a> WarpEpilogue<'a> {
     /// The same, but the last `count` rows of every `line` are not written, and the others close up. It has no row scales.
     #[inline(always)]
     pub fn dropping(self, count: u32, line: Divisor) -> Self {
-        Self { dropped: (count > 0).then(|| (count, line)), ..self }
+        Self { dropped: (count > 0).then_some((count, line)), ..self }
     }
 
     /// What the kernel knows of its epilogue.

@@ -59,7 +59,7 @@ impl<A: Copy + 'static> Checked<A, Half> {
         &self,
         gpu: &Gpu,
         generation: Generation,
-        choose: fn(Generation, Form) -> Option<Kernel<Product<A, Half>>>,
+        choose: impl Fn(Generation, Form) -> Option<Kernel<Product<A, Half>>>,
     ) -> Result<()> {
         let form = Form::of(&self.epilogue);
         let unknown = || Error::Invalid(format!("there is no kernel for a {form:?} epilogue"));
