@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_tile_that_fills_the_wave_beats_a_larger_one() {
-        assert_eq!(choose(3 * 44 * 128, 128), Shape::SQUARE);
+        assert_eq!(choose(10 * 132 * 128, 128), Shape::SQUARE);
         assert_eq!(choose(46656, 1152), Shape::MEDIUM);
     }
 }
