@@ -150,8 +150,10 @@ fn shared_taps(rig: &mut Rig) -> Result<()> {
         [[5, 2, 2, 1, 2], [301, 3, 1, 0, 1]],
         [[90, 1, 1, 0, 1], [1, 3, 1, 2, 1]],
     ];
+    // With fewer, a smaller tile would be chosen.
+    let images = rig.gpu.info().multiprocessors as usize;
     for (axes, inputs) in axes.iter().zip([32, 72, 64]) {
-        let (conv, steps) = (conv(if rig.large { 90 } else { 2 }, axes, [inputs, 8, 1]), Steps::random(rig));
+        let (conv, steps) = (conv(images, axes, [inputs, 8, 1]), Steps::random(rig));
         let gpu = rig.gpu.clone();
         let launches = gpu.profile(|| check_on::<f16>(vec![gpu.clone()], rig, &conv, steps))?;
         assert!(gpu.kernels() != KernelSet::Hopper || launches[0].kernel.contains("lines"), "{launches:?}");
