@@ -98,7 +98,9 @@ def wall_clock(*command: str | Path) -> Callable[[], float]:
 def race_compiled(rows: list[Row], ours: Side, rounds: int) -> None:
     """Compiling takes far longer than racing, so these rows' peers are set up at once, in a process each."""
     with ThreadPoolExecutor(max_workers=2 * len(rows)) as pool:
-        peers = [list(sides) for sides in [pool.map(compiled, row.peers) for row in rows]]
+        compiling = [pool.map(compiled, row.peers) for row in rows]
+        # None may still be using the GPU when the first is timed.
+        peers = [list(sides) for sides in compiling]
         for row, sides in zip(rows, peers, strict=True):
             ours.ask(row.ours)
             race(row.name, ours.timer(), [side.timer() for side in sides], rounds)
