@@ -36,6 +36,7 @@ mod resize;
 mod server;
 mod simulator;
 mod store;
+mod store_layout;
 #[cfg(test)]
 mod testing;
 mod tutorial;
@@ -53,7 +54,7 @@ pub use gpu::Activation;
 pub mod unstable {
     /// The operations that a model is made of. [`Gpu`](crate::cuda::Gpu) has them too.
     pub mod backend {
-        pub use crate::backend::{Backend, Linear, NO_ROW, Norm, Sequences};
+        pub use crate::backend::{Backend, Linear, NO_ROW, Norm, Patches, Sequences};
         pub use crate::cpu::Cpu;
     }
 

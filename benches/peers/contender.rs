@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use ferroclip::cuda::{Attention, Convolution, Epilogue, Float, Gpu, Layout, Pooling, Tensor, f16};
 use ferroclip::unstable::Staged;
+use ferroclip::unstable::backend::{Backend, Linear, Patches};
 use ferroclip::{Activation, Device, Engine, Options, Precision, Result};
 use serde::Deserialize;
 
@@ -22,6 +23,7 @@ enum Request {
     Matmul { size: [usize; 3], gelu: bool },
     Attention { batch: usize, heads: usize, tokens: usize, head_size: usize },
     Conv { batch: usize, side: usize, channels: usize },
+    Patches { batch: usize, patch: usize, width: usize },
     Memory { operation: Operation, half: bool, shape: Vec<usize> },
 }
 
@@ -129,6 +131,19 @@ fn with_job(gpu: &Gpu, request: Request, serve: &mut dyn FnMut(Job) -> Result<()
             with_memory_job::<f16>(gpu, operation, &shape, serve)
         }
         Request::Memory { operation, shape, .. } => with_memory_job::<f32>(gpu, operation, &shape, serve),
+        Request::Patches { batch, patch, width } => {
+            let (geometry, depth) =
+                (Patches { images: batch, height: 224, width: 224, patch }, 3 * patch * patch);
+            let (rows, depth) = (batch * (224 / patch).pow(2), depth.next_multiple_of(8));
+            let bytes = Vec::from_iter((0..batch * 224 * 224 * 3).map(|_| fastrand::u8(..)));
+            let (pixels, weight) = (
+                gpu.tensor(&[bytes.len()], &bytes)?,
+                normal(gpu, &[width, depth], (depth as f32).powf(-0.5))?,
+            );
+            let layer = Linear { weight, bias: normal(gpu, &[width], 1.0)? };
+            let (mut unfolded, mut out) = (gpu.zeros(&[rows, depth])?, gpu.zeros(&[rows, width])?);
+            serve(&mut || gpu.embed_patches(&pixels, geometry, &layer, &mut unfolded, &mut out))
+        }
         Request::Conv { batch, side, channels } => {
             let (input, mut out) =
                 (random(&[batch, side, side, channels])?, gpu.zeros(&[batch, side, side, channels])?);

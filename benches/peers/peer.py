@@ -145,6 +145,13 @@ def conv(batch: int, side: int, channels: int) -> Job:
     return graphed(lambda: torch.cudnn_convolution_relu(pixels, weights, bias, [1, 1], [1, 1], [1, 1], 1))
 
 
+def patches(batch: int, patch: int, width: int) -> Job:
+    """PyTorch starts from f16 pixels, in the layout that transformers gives its convolution."""
+    pixels, weights = normal(batch, 3, 224, 224), normal(width, 3, patch, patch, deviation=1 / patch)
+    bias = normal(width)
+    return graphed(lambda: functional.conv2d(pixels, weights, bias, stride=patch))
+
+
 def copy(traffic: int) -> Job:
     """A device copy that reads and writes `traffic` bytes in all."""
     source = normal(traffic // 4)
@@ -167,7 +174,7 @@ def seconds(job: Job, repeats: int) -> float:
 
 
 def main() -> None:
-    jobs: list[Callable[..., Job]] = [images, cpu_images, texts, matmul, attention, conv, copy]
+    jobs: list[Callable[..., Job]] = [images, cpu_images, texts, matmul, attention, conv, patches, copy]
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     for line in sys.stdin:

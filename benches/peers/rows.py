@@ -160,5 +160,9 @@ def table(models: Path) -> list[Row]:
             )
             for side, channels in [(56, 64), (14, 256)]
         ),
+        *(
+            same_job(f"Patches of {patch} pixels", "patches", batch=256, patch=patch, width=width)
+            for patch, width in [(14, 1024), (16, 768), (32, 768)]
+        ),
         *memory_bound(),
     ]

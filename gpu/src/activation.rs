@@ -1,7 +1,7 @@
 //! Activation functions, each on one or two of the GPU's special-function instructions.
 
-use crate::arch::{exp2, fast_tanh, reciprocal, select};
-use crate::element::Float;
+use crate::arch::{self, exp2, fast_tanh, multiply_add_halves, multiply_halves, reciprocal, select};
+use crate::element::{Float, Packet};
 use crate::registers::Registers;
 use core::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
@@ -42,7 +42,12 @@ impl Activation {
         Self::Swish,
     ];
 
-    /// The coefficients of [`gated`], for the three activations that are a case of it.
+    /// Whether it is a case of [`gated`].
+    pub fn is_gated(self) -> bool {
+        matches!(self, Self::GeluTanh | Self::QuickGelu | Self::Swish)
+    }
+
+    /// The coefficients of [`gated`], for an activation that is a case of it.
     #[inline(always)]
     pub(crate) fn gate(self) -> (f32, f32) {
         let tanh_form = self == Self::GeluTanh;
@@ -116,6 +121,19 @@ pub fn gated<T: Float, V: Values>((a, b): (f32, f32), values: &mut V) {
             x * sigmoid(2.0 * y)
         }
     });
+}
+
+/// [`gated`] times `scale`, in f16 and two values at a time. That halves the work, and is precise enough for FP8.
+#[inline(always)]
+pub fn gated_halves((a, b): (f32, f32), scale: f32, Packet(pairs): Packet) -> Packet {
+    let twice = |value: f32| arch::pack_halves(value, value);
+    let gate = |x: u32| {
+        // With `b` first, an `x²` that overflows never meets a `b` of zero.
+        let y = multiply_halves(x, multiply_add_halves(multiply_halves(twice(b), x), x, twice(a)));
+        let half = multiply_halves(x, twice(0.5 * scale));
+        multiply_add_halves(half, arch::tanh_halves(y), half)
+    };
+    Packet(Registers(pairs).map(gate).0)
 }
 
 /// The exact GELU to within 3e-5, far inside the error of `fast_tanh`, at half the cost of an erf. The

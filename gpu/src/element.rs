@@ -1,4 +1,4 @@
-//! The types that tensors store. Arithmetic is always in f32.
+//! The types that tensors store. Arithmetic is in f32, unless its name says halves.
 
 use crate::arch;
 use crate::registers::Registers;
@@ -12,6 +12,16 @@ pub type Chunk = Registers<f32, 8>;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(transparent)]
 pub struct Half(pub u16);
+
+/// An 8-bit float, E4M3: a sign, four bits of exponent and three of fraction. It has no infinity.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Fp8(pub u8);
+
+impl Fp8 {
+    /// The largest magnitude.
+    pub const LARGEST: f32 = 448.0;
+}
 
 /// A colour sample. The byte `p` stands for `(p - 128) / 128`, which f16 holds exactly.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +50,13 @@ impl Packet {
         let pair = |i: usize| arch::unpack_halves(self.0[i]);
         let ((a, b), (c, d), (e, f), (g, h)) = (pair(0), pair(1), pair(2), pair(3));
         Registers([a, b, c, d, e, f, g, h])
+    }
+
+    /// Rounds to FP8, with the first value in the lowest byte.
+    #[inline(always)]
+    pub fn to_fp8(self) -> u64 {
+        let [a, b, c, d] = self.0;
+        arch::halves_to_fp8(a, b) as u64 | (arch::halves_to_fp8(c, d) as u64) << 32
     }
 
     /// The eight sums, each rounded to f16.

@@ -11,7 +11,7 @@ mod shapes;
 use std::time::Duration;
 
 pub use self::image::{Image, ImageData};
-pub use self::int8::{INT8_ALIGNMENT, Int8Layer};
+pub use self::int8::{Fp8Layer, INT8_ALIGNMENT, Int8Layer};
 pub use self::shapes::{Grids, MapSize, Patches, Sequences, Window};
 use crate::{Activation, Result};
 
@@ -43,6 +43,9 @@ pub enum Finish<'a, B: Backend> {
     /// Gives rotary positions to the first two of queries, keys and values. The matrix has a row for each token
     /// of a sequence, and a cosine and a sine for each pair of a head's values.
     Rotate(&'a B::Matrix),
+    /// Applies a [gated](Activation::is_gated) activation, and rounds to FP8 for the layer that follows. Only
+    /// for a layer in bytes.
+    Narrow(Activation, &'a B::Fp8Linear),
 }
 
 /// A layernorm with its own scale and shift.
@@ -79,6 +82,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Squares: Send + Sync;
     /// A linear layer whose weights are signed bytes.
     type Int8Linear: Send + Sync;
+    /// A linear layer whose weights are FP8.
+    type Fp8Linear: Send + Sync;
     /// A stream's rows, rounded to bytes.
     type Int8Rows: Send + Sync;
     /// Operations recorded by [`Backend::replay`].
@@ -98,6 +103,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
     /// A copy of this layer.
     fn int8_layer(&self, layer: &Int8Layer) -> Result<Self::Int8Linear>;
+    /// A copy of the layer that `make` gives, if the back end has FP8.
+    fn fp8_layer(&self, make: impl FnOnce() -> Fp8Layer) -> Result<Option<Self::Fp8Linear>>;
 
     /// Room for a matrix of up to `capacity` elements.
     fn reserve_matrix(&self, capacity: usize) -> Result<Self::Matrix>;
@@ -253,6 +260,14 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// `stream += layer(x)`, for a layer whose outputs have a mean of zero.
     fn add_linear(&self, x: &Self::Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()>;
+
+    /// [`Backend::add_linear`] for an `x` that `Finish::Narrow` wrote for this layer.
+    fn add_linear_fp8(
+        &self,
+        x: &Self::Matrix,
+        layer: &Self::Fp8Linear,
+        stream: &mut Stream<Self>,
+    ) -> Result<()>;
 
     /// Self-attention, scaled by `1 / sqrt(head size)`. A row of `qkv` is the queries of all heads,
     /// then their keys, then their values.

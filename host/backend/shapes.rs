@@ -5,9 +5,13 @@ use super::Backend;
 /// A batch of RGB images, to be cut into square patches. Pixels past the last whole patch are unused.
 #[derive(Clone, Copy)]
 pub struct Patches {
+    /// Images in the batch.
     pub images: usize,
+    /// Pixels down an image.
     pub height: usize,
+    /// Pixels across an image.
     pub width: usize,
+    /// Pixels along a patch's side.
     pub patch: usize,
 }
 

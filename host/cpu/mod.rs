@@ -10,6 +10,7 @@ mod int8;
 mod matmul;
 mod matrix;
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -17,8 +18,8 @@ use rayon::prelude::*;
 use self::matmul::{Operand, linear, multiply};
 pub use self::matrix::Matrix;
 use crate::backend::{
-    Backend, Finish, Grids, Image, ImageData, Int8Layer, Later, Linear, Loading, MapSize, NO_ROW, Norm,
-    Patches, Sequences, Stream, Window,
+    Backend, Finish, Fp8Layer, Grids, Image, ImageData, Int8Layer, Later, Linear, Loading, MapSize, NO_ROW,
+    Norm, Patches, Sequences, Stream, Window,
 };
 use crate::vector::{activate, add, dot, mean, scale};
 use crate::{Activation, Result};
@@ -34,6 +35,7 @@ impl Backend for Cpu {
     type Pixels = Vec<u8>;
     type Squares = Vec<f32>;
     type Int8Linear = Linear<Self>;
+    type Fp8Linear = Infallible;
     type Int8Rows = Stream<Self>;
     type Recording = ();
     type Transfers = ();
@@ -53,6 +55,10 @@ impl Backend for Cpu {
 
     fn int8_layer(&self, layer: &Int8Layer) -> Result<Linear<Self>> {
         Ok(int8::widen(layer))
+    }
+
+    fn fp8_layer(&self, _: impl FnOnce() -> Fp8Layer) -> Result<Option<Infallible>> {
+        Ok(None)
     }
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
@@ -268,6 +274,10 @@ impl Backend for Cpu {
         accumulate(x, layer, Activation::Identity, &mut stream.values);
         update_squares(stream);
         Ok(())
+    }
+
+    fn add_linear_fp8(&self, _: &Matrix, layer: &Infallible, _: &mut Stream<Self>) -> Result<()> {
+        match *layer {}
     }
 
     fn attention(

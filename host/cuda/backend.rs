@@ -3,10 +3,10 @@
 use super::arena::Arena;
 use super::launch::Recording;
 use super::transfer::{Downloads, Part, Uploads};
-use super::{Attention, Convolution, Epilogue, Event, Gpu, Layout, Pooling, Tensor, f16, images};
+use super::{Attention, Convolution, Epilogue, Event, Gpu, KernelSet, Layout, Pooling, Tensor, f16, images};
 use crate::backend::{
-    Backend, Finish, Grids, Image, Int8Layer, Later, Linear, Loading, MapSize, Norm, Patches, Sequences,
-    Stream, Window,
+    Backend, Finish, Fp8Layer, Grids, Image, Int8Layer, Later, Linear, Loading, MapSize, Norm, Patches,
+    Sequences, Stream, Window,
 };
 use crate::{Activation, Result};
 use gpu::epilogue::Squares;
@@ -29,6 +29,12 @@ pub struct Transfers {
 pub struct Int8Linear {
     weight: Tensor<i8>,
     scales_and_biases: Matrix,
+}
+
+/// See [`Backend::Fp8Linear`].
+pub struct Fp8Linear {
+    bytes: Int8Linear,
+    input_scale: f32,
 }
 
 /// See [`Backend::Int8Rows`].
@@ -59,10 +65,21 @@ fn finishing<'a>(stream: &Stream<Gpu>, finish: Finish<'a, Gpu>) -> Epilogue<'a, 
     match finish {
         Finish::Activate(activation) => Epilogue::new().activation(activation),
         Finish::Rotate(turns) => Epilogue::new().rotated(turns, 2 * width(&stream.values)),
+        Finish::Narrow(activation, next) => Epilogue::new().activation(activation).narrowed(next.input_scale),
     }
 }
 
 impl Gpu {
+    /// Adds a product to the stream, and keeps its sums of squares true.
+    fn add_to(
+        &self,
+        stream: &mut Stream<Self>,
+        multiply: impl FnOnce(Epilogue<f16>, &mut Matrix) -> Result<()>,
+    ) -> Result<()> {
+        multiply(Epilogue::new().accumulate().squares(&mut stream.squares), &mut stream.values)?;
+        if self.writes_squares(width(&stream.values)) { Ok(()) } else { self.centre(stream) }
+    }
+
     fn apply<'a>(
         &self,
         x: &Matrix,
@@ -82,6 +99,7 @@ impl Backend for Gpu {
     type Pixels = Tensor<u8>;
     type Squares = Tensor<f32>;
     type Int8Linear = Int8Linear;
+    type Fp8Linear = Fp8Linear;
     type Int8Rows = Int8Rows;
     type Recording = Recording;
     type Transfers = Transfers;
@@ -107,6 +125,12 @@ impl Backend for Gpu {
             weight: self.tensor(&[outputs, *inputs], weight)?,
             scales_and_biases: self.tensor(&[outputs, 2], scales_and_biases.as_flattened())?,
         })
+    }
+
+    fn fp8_layer(&self, make: impl FnOnce() -> Fp8Layer) -> Result<Option<Fp8Linear>> {
+        let upload =
+            |Fp8Layer { bytes, input_scale }| Ok(Fp8Linear { bytes: self.int8_layer(&bytes)?, input_scale });
+        (self.kernels() == KernelSet::Hopper).then(make).map(upload).transpose()
     }
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {
@@ -296,15 +320,22 @@ impl Backend for Gpu {
     ) -> Result<()> {
         bytes.reshape(stream.values.shape())?;
         squares.reshape(stream.squares.shape())?;
-        out.reshape(&[rows(&stream.values), rows(scales_and_biases)])?;
+        let outputs = rows(scales_and_biases) / if matches!(finish, Finish::Narrow(..)) { 2 } else { 1 };
+        out.reshape(&[rows(&stream.values), outputs])?;
         self.quantise_rows(&stream.values, epsilon, bytes, squares)?;
         let epilogue = finishing(stream, finish).normed(squares, 0.0);
         self.matmul_int8(None, [bytes, weight], scales_and_biases, epilogue, out)
     }
 
     fn add_linear(&self, x: &Matrix, layer: &Linear<Self>, stream: &mut Stream<Self>) -> Result<()> {
-        self.apply(x, layer, Epilogue::new().accumulate().squares(&mut stream.squares), &mut stream.values)?;
-        if self.writes_squares(width(&stream.values)) { Ok(()) } else { self.centre(stream) }
+        self.add_to(stream, |epilogue, values| self.apply(x, layer, epilogue, values))
+    }
+
+    fn add_linear_fp8(&self, x: &Matrix, layer: &Fp8Linear, stream: &mut Stream<Self>) -> Result<()> {
+        let Int8Linear { weight, scales_and_biases } = &layer.bytes;
+        self.add_to(stream, |epilogue, values| {
+            self.matmul_fp8(None, (x, weight), scales_and_biases, epilogue, values)
+        })
     }
 
     fn attention(

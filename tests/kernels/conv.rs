@@ -199,8 +199,9 @@ fn every_wgmma_kernel(rig: &mut Rig) -> Result<()> {
         let (dilated, adjacent) = ([6, 2, 1, 1, 2], [6, 3, 1, 1, 1]);
         for (across, outputs) in [(dilated, 56), (adjacent, 56), (dilated, 120), (dilated, 248)] {
             let conv = conv(24, &[[7, 3, 1, 1, 1], across], [40, outputs, 1]);
-            for activation in [Activation::Relu, Activation::Tanh] {
-                check_on::<f16>(vec![gpu.clone()], rig, &conv, Steps { activation, ..ONLY_BIAS })?;
+            let only = |activation| Steps { activation, ..ONLY_BIAS };
+            for steps in [only(Activation::Relu), only(Activation::Tanh), Steps::random(rig)] {
+                check_on::<f16>(vec![gpu.clone()], rig, &conv, steps)?;
             }
         }
         Ok(())

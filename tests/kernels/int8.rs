@@ -9,7 +9,7 @@ use gpu::epilogue::Squares;
 use gpu::matmul::wgmma::Shape;
 
 pub fn cases() -> Vec<Case> {
-    cases![products, rounded_rows, wrong_arguments]
+    cases![products, narrowed_results, fp8_products, rounded_rows, wrong_arguments]
 }
 
 /// Each kernel set with tensor cores, and each of its rungs for bytes.
@@ -58,6 +58,89 @@ fn products(rig: &mut Rig) -> Result<()> {
     Ok(())
 }
 
+/// The value of an FP8's bits, by its definition.
+fn fp8(bits: u8) -> f64 {
+    let (exponent, fraction) = (i32::from(bits >> 3 & 15), f64::from(bits & 7) / 8.0);
+    let magnitude = if exponent == 0 { fraction / 64.0 } else { (1.0 + fraction) * 2f64.powi(exponent - 7) };
+    if bits < 128 { magnitude } else { -magnitude }
+}
+
+/// Each result is an FP8 that is next to the right value, and the largest if that is out of range.
+fn narrowed_results(rig: &mut Rig) -> Result<()> {
+    let mut shapes = vec![[1, 8, 16], [131, 72, 48], [19, 264, 144]];
+    shapes.extend(rig.large.then_some([1000, 3072, 768]));
+    // The deviation of the sums, and the results' scale. The second overflows x² in f16, and FP8.
+    let cases =
+        [(Activation::Swish, 1.0, 9.0), (Activation::QuickGelu, 1e3, 0.3), (Activation::GeluTanh, 2.0, 1.0)];
+    for (shape @ [m, n, k], (activation, deviation, scale)) in
+        shapes.into_iter().zip(cases.into_iter().cycle())
+    {
+        let ((a, a_values), (b, b_values)) = (bytes(rig, [m, k])?, bytes(rig, [n, k])?);
+        let columns = rig.filled::<f16>(&[n, 2], |i| [2e-4 * deviation / (k as f32).sqrt(), -0.7][i % 2])?;
+        let [column_scale, bias] = columns.values.as_chunks().0[0];
+        let sums = reference::matmul(&a_values, &b_values, shape);
+        for (gpu, rung) in rungs(rig, n) {
+            let context = (gpu.kernels(), rung, shape);
+            let multiply = |out: &mut Tensor<f16>| {
+                let epilogue = Epilogue::new().activation(activation).narrowed(scale);
+                gpu.matmul_int8(rung, [&a, &b], &columns, epilogue, out)
+            };
+            if gpu.kernels() != KernelSet::Hopper {
+                assert_refused(multiply(&mut rig.output(&[m, n / 2])?), "Narrowed");
+                continue;
+            }
+            let out = run_twice(rig, &[m, n / 2], context, multiply)?.to_vec()?;
+            for (bits, sum) in out.iter().flat_map(|pair| pair.to_le_bytes()).zip(&sums) {
+                let (x, scale) = (sum * column_scale + bias, f64::from(scale));
+                let wanted = (scale * reference::activate(activation, x)).min(448.0);
+                // Half a step of FP8, and what f16 loses in `x` and in a tanh that is close to -1.
+                let allowed = (wanted.abs() / 16.0).max(2f64.powi(-10)) + 2e-3 * scale * x.abs();
+                assert!((fp8(bits) - wanted).abs() <= allowed, "{context:?}: {wanted} became {}", fp8(bits));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn fp8_products(rig: &mut Rig) -> Result<()> {
+    let mut shapes = vec![[1, 8, 16], [131, 72, 48], [19, 264, 144], [20, 24, 1168]];
+    shapes.extend(rig.large.then_some([1000, 768, 3072]));
+    for shape @ [m, n, k] in shapes {
+        // Magnitudes up to 15, subnormal ones among them.
+        let mut random = rig.random.fork();
+        let [a_bits, b_bits] =
+            [m, n].map(|rows| Vec::from_iter((0..rows * k).map(|_| random.u8(..0x58) | random.u8(..2) << 7)));
+        let pairs = Vec::from_iter(a_bits.as_chunks().0.iter().map(|&pair| f16::from_le_bytes(pair)));
+        let (a, b) =
+            (rig.gpu.tensor(&[m, k / 2], &pairs)?, rig.gpu.tensor(&[n, k], bytemuck::cast_slice(&b_bits))?);
+        let columns =
+            rig.filled::<f16>(&[n, 2], |i| (random.f32() + 0.5) * [0.06 / (k as f32).sqrt(), -0.7][i % 2])?;
+        let residual = rig.filled::<f16>(&[m, n], |_| random.f32())?;
+        let [a_values, b_values] = [a_bits, b_bits].map(|bits| Vec::from_iter(bits.into_iter().map(fp8)));
+        let finish = |(i, sum): (usize, f64)| {
+            let [scale, bias] = columns.values.as_chunks().0[i % n];
+            sum * scale + bias + residual.values[i]
+        };
+        let expected = Vec::from_iter(
+            reference::matmul(&a_values, &b_values, shape).into_iter().enumerate().map(finish),
+        );
+        for tile in [Shape::LARGE, Shape::MEDIUM, Shape::SMALL] {
+            let multiply = |out: &mut Tensor<f16>| {
+                rig.gpu.matmul_fp8(Some(tile), (&a, &b), &columns, Epilogue::new().residual(&residual), out)
+            };
+            if rig.gpu.kernels() != KernelSet::Hopper {
+                assert_refused(multiply(&mut rig.output(&[m, n])?), "do not take FP8");
+                continue;
+            }
+            // Hopper keeps only about 14 bits of each sum of FP8, at every one of the K / 32 instructions.
+            let lost = (k as f64 / 32.0) * 2f64.powi(-13);
+            let out = run_twice(rig, &[m, n], (tile, shape), multiply)?;
+            assert_within(2.0 * tolerance::<f16>() + lost, &out, &expected, (tile, shape));
+        }
+    }
+    Ok(())
+}
+
 /// A row's bytes, times the scale that a matmul makes of its squares, are its layernorm to half a step.
 fn rounded_rows(rig: &mut Rig) -> Result<()> {
     const EPSILON: f64 = 1e-3;
@@ -91,6 +174,11 @@ fn wrong_arguments(rig: &mut Rig) -> Result<()> {
     assert_refused(gpu.matmul_int8(None, [&ragged; 2], &columns, Epilogue::new(), out), "multiple of 16");
     assert_refused(gpu.matmul_int8(None, [&whole, &ragged], &columns, Epilogue::new(), out), "b");
     assert_refused(gpu.matmul_int8(None, [&whole; 2], &columns, Epilogue::new().bias(&bias), out), "bias");
+    let narrowed = || Epilogue::new().activation(Activation::Swish).narrowed(1.0);
+    assert_refused(gpu.matmul_int8(None, [&whole; 2], &columns, narrowed(), out), "out");
+    let half = &mut rig.output(&[8, 4])?;
+    assert_refused(gpu.matmul_int8(None, [&whole; 2], &columns, narrowed().accumulate(), half), "Narrow");
+    assert_refused(gpu.matmul(&columns, &columns, narrowed(), out), "Narrow");
     assert_refused(basic.matmul_int8(None, [&whole; 2], &columns, Epilogue::new(), out), "basic");
     Ok(())
 }

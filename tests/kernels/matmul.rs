@@ -211,7 +211,7 @@ fn every_form(rig: &mut Rig) -> Result<()> {
             Form::Relu => (Activation::Relu, Residual::None),
             Form::Residual => (Activation::Identity, Residual::Separate),
             Form::Any => (Activation::Tanh, Residual::InPlace),
-            Form::Rectified | Form::Rotated => continue,
+            Form::Rectified | Form::Rotated | Form::Narrowed => continue,
         };
         let fused = Fused::new(rig, Steps { bias: true, activation, residual }, &[m, n], &sums)?;
         let launch = |out: &mut _| match on_hopper {

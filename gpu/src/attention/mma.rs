@@ -12,7 +12,7 @@ use super::{Attention, Head};
 use crate::arch::{self, block_size, lane, thread_index, uniform_warp};
 use crate::element::{Half, Packet};
 use crate::registers::Registers;
-use crate::tensor_cores::{Format, Generation};
+use crate::tensor_cores::{Generation, Mma};
 use crate::view::{Global, Shared};
 
 /// The queries that a warp takes.

@@ -31,7 +31,8 @@ pub struct Running<const CHUNKS: usize> {
     largest: Registers<f32, 2>,
     /// This thread's part of the sum of those weights.
     total: Registers<f32, 2>,
-    first_query: u32,
+    /// The warp's first query, within its sequence.
+    pub first_query: u32,
 }
 
 impl<const CHUNKS: usize> Running<CHUNKS> {

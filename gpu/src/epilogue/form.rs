@@ -5,8 +5,8 @@ use crate::activation::Activation;
 
 /// What is known of an [`Epilogue`] when a kernel is compiled.
 ///
-/// A warp that feeds wgmma has only some 700 cycles for a piece, and each branch takes 30 of them. So
-/// the epilogues of a transformer have kernels of their own, in which the tests fold away. The last two
+/// A warp that feeds wgmma has little time for a piece, and each branch takes some of it. So
+/// the epilogues of a transformer have kernels of their own, in which the tests fold away. The last three
 /// forms exist only so, and cost the other kernels nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -26,6 +26,8 @@ pub enum Form {
     Rectified,
     /// Scale and bias are followed by a [`Rotary`](super::rotary::Rotary).
     Rotated,
+    /// The activation is gated, and its results are scaled and written as FP8.
+    Narrowed,
 }
 
 impl Form {
@@ -34,9 +36,10 @@ impl Form {
         match (epilogue.activation, epilogue.residual.is_some(), epilogue.squares.parts) {
             _ if epilogue.rectify => Self::Rectified,
             _ if epilogue.rotary.turns.is_some() => Self::Rotated,
+            _ if epilogue.fp8_scale > 0.0 => Self::Narrowed,
             (Activation::Identity, true, _) => Self::Residual,
             (Activation::Identity, false, 0) => Self::Plain,
-            (Activation::GeluTanh | Activation::QuickGelu | Activation::Swish, false, 0) => Self::Gated,
+            (activation, false, 0) if activation.is_gated() => Self::Gated,
             (Activation::Gelu, false, 0) => Self::Gelu,
             (Activation::Relu, false, 0) => Self::Relu,
             _ => Self::Any,
@@ -45,6 +48,7 @@ impl Form {
 
     /// Whether a kernel of this form can run an epilogue of the form `wanted`.
     pub fn serves(self, wanted: Self) -> bool {
-        self == wanted || (self == Self::Any && !matches!(wanted, Self::Rectified | Self::Rotated))
+        self == wanted
+            || (self == Self::Any && !matches!(wanted, Self::Rectified | Self::Rotated | Self::Narrowed))
     }
 }

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Every rung ends here, and nothing but the finished value reaches global memory. A matmul whose width
-//! is a multiple of 8 may end in one more step: a ReLU after the residual, or [`rotary`] positions.
+//! is a multiple of 8 may end in one more step: a ReLU after the residual, [`rotary`] positions, or rounding to FP8.
 //!
 //! The row scale is a layernorm, folded in. For a row with a mean of zero, layernorm is one factor,
 //! `1 / sqrt(mean(x²) + epsilon)`, and that can be applied after the matmul as well as before it. The
@@ -122,6 +122,9 @@ pub struct Epilogue<T> {
     pub squares: Squares,
     /// Only kernels of [`Form::Rotated`] apply it.
     pub rotary: Rotary,
+    /// If it is above zero, `out` is half as wide, and gets the results times this as FP8. Only kernels of
+    /// [`Form::Narrowed`] apply it.
+    pub fp8_scale: f32,
 }
 
 /// The ReLU of eight values.

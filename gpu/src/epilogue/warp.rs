@@ -6,7 +6,7 @@
 
 use super::rotary::rotate;
 use super::{rectify, Epilogue, Form, Squares};
-use crate::activation::{activate, gated, Activation};
+use crate::activation::{activate, gated, gated_halves, Activation};
 use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
 use crate::divisor::Divisor;
 use crate::element::{Element, Half, Packet};
@@ -151,6 +151,12 @@ impl<'a> WarpEpilogue<'a> {
         let (activation, mut values) = (self.epilogue.activation, piece.map(Packet::widen));
         match self.form {
             Form::Gated => gated::<Half, _>(activation.gate(), &mut values),
+            Form::Narrowed => {
+                return piece.map(
+                    #[inline(always)]
+                    |packet| gated_halves(activation.gate(), self.epilogue.fp8_scale, packet),
+                )
+            }
             Form::Gelu => activate::<Half, _>(Activation::Gelu, &mut values),
             Form::Relu => activate::<Half, _>(Activation::Relu, &mut values),
             Form::Any if activation != Activation::Identity => activate::<Half, _>(activation, &mut values),
@@ -205,7 +211,9 @@ impl<'a> WarpEpilogue<'a> {
                 Form::Rotated => piece[run] = Packet::narrow(rotate(piece[run].widen(), residual[run])),
                 _ => {}
             }
-            if inside {
+            if inside && self.form == Form::Narrowed {
+                out.store((row * columns + column) / 2, piece[run].to_fp8());
+            } else if inside {
                 out.store(row * columns + column, piece[run]);
             }
         });

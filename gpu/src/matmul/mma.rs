@@ -3,184 +3,143 @@
 //! A block computes a 128x128 tile, and each of its four warps a 64x64 quarter, as 4x8 fragments.
 //!
 //! The idea that this rung adds is the tensor core, which is so quick that the rest of the kernel is
-//! about feeding it. `cp.async` copies the operands into a ring of stages three steps ahead, without
-//! passing through registers, and `ldmatrix` reads whole fragments from them.
+//! about feeding it. `cp.async` copies the next step of the operands into shared memory, without
+//! passing through registers, while `ldmatrix` reads whole fragments of this one.
 //!
 //! Turing has no `cp.async`. There a step waits in registers while the one before it is multiplied.
 
 mod kernels;
 mod loader;
+mod slab;
 
 #[cfg(not(target_os = "cuda"))]
 pub use kernels::{conv, conv_nd, conv_pixels, int8, matmul};
 
 use super::{Matrix, Operand, Product, Tile};
-use crate::arch::{self, lane, warp, Word};
+use crate::arch::{self, warp, Word};
 use crate::element::{Half, Packet};
 use crate::epilogue::warp::{self, Piece, Spot, WarpEpilogue};
 use crate::epilogue::Form;
 use crate::registers::Registers;
-use crate::tensor_cores::{Format, Generation};
+use crate::tensor_cores::{Format, Generation, Mma};
 use crate::view::Shared;
 use loader::{put, Loader, Stage};
+use slab::{Fragments, Slab};
 
 /// The rows and columns of a block's tile.
 pub const TILE: [u32; 2] = [SIDE, SIDE];
 
 const SIDE: u32 = 128;
-/// The depth that one step adds to the sums.
-const STEP: u32 = 32;
-/// In Ampere's ring.
-const STAGES: u32 = 4;
-/// One operand's part of a stage: `SIDE` rows of `STEP` values.
-const SLAB: u32 = SIDE * STEP;
+/// The chunks in a row of a step that `cp.async` copies. That is a whole cache line, which takes the fewest
+/// requests of L2, this rung's busiest part.
+const COPIED: usize = 8;
+/// The same for a step that waits in registers. Two blocks then fit into Turing's shared memory.
+const FETCHED: usize = 4;
 
 type Sums<F> = Registers<Registers<[<F as Format>::Sum; 4], 8>, 4>;
 
-/// With two stages, two blocks fit into the shared memory of Turing's multiprocessor.
-#[inline(always)]
-const fn stages(generation: Generation) -> u32 {
-    match generation {
-        Generation::Turing => 2,
-        Generation::Ampere => STAGES,
-    }
-}
-
 /// The dynamic shared memory that a block needs.
 pub const fn shared_bytes(generation: Generation) -> u32 {
-    stages(generation) * 2 * SLAB * 2
-}
-
-/// Where a slab keeps the eight values from (`row`, `8 * chunk`). The XOR puts the eight rows that
-/// `ldmatrix` reads at once in different banks.
-#[inline(always)]
-fn swizzled(row: u32, chunk: u32) -> u32 {
-    row * STEP + (chunk ^ (row / 2 % 4)) * 8
-}
-
-/// A warp's fragments of both operands, for half a step.
-struct Fragments {
-    a: Registers<[u32; 4], 4>,
-    b: Registers<[u32; 4], 4>,
-}
-
-impl Fragments {
-    #[inline(always)]
-    fn load(stage: Shared<Half>, half: u32) -> Self {
-        let a = stage.at(warp() / 2 * 64 * STEP + swizzled(lane() % 16, 2 * half + lane() / 16));
-        let b = stage.at(SLAB + warp() % 2 * 64 * STEP);
-        let b = b.at(swizzled(lane() / 16 * 8 + lane() % 8, 2 * half + lane() / 8 % 2));
-        let mut fragments = Self { a: Registers::splat([0; 4]), b: Registers::splat([0; 4]) };
-        unroll!(for i in 0..4 {
-            fragments.a[i] = arch::load_matrices(a.at(i * 16 * STEP));
-            fragments.b[i] = arch::load_matrices(b.at(i * 16 * STEP));
-        });
-        fragments
-    }
-
-    /// Adds their product to the warp's sums.
-    #[inline(always)]
-    fn multiply<F: Format>(&self, generation: Generation, sums: &mut Sums<F>) {
-        unroll!(for j in 0..4 {
-            let [b0, b1, b2, b3] = self.b[j];
-            unroll!(for i in 0..4 {
-                F::mma(generation, &mut sums[i][2 * j], self.a[i], [b0, b1]);
-                F::mma(generation, &mut sums[i][2 * j + 1], self.a[i], [b2, b3]);
-            });
-        });
+    match generation {
+        Generation::Turing => Slab::<FETCHED>::SHARED_BYTES,
+        Generation::Ampere => Slab::<COPIED>::SHARED_BYTES,
     }
 }
 
-/// The stage of the ring that holds `step`.
-#[inline(always)]
-fn stage(generation: Generation, step: u32) -> Shared<Half> {
-    Shared::dynamic().slice(step % stages(generation) * 2 * SLAB, 2 * SLAB)
+/// Both operands of a tile, as this thread loads them.
+struct Loaders<'a, A: Operand, const CHUNKS: usize> {
+    a: Loader<'a, A, CHUNKS>,
+    b: Loader<'a, Matrix<Half>, CHUNKS>,
+    steps: u32,
 }
 
-/// Starts copying a step into Ampere's ring.
-#[inline(always)]
-fn copy<A: Operand>(step: u32, a: &Loader<A>, b: &Loader<Matrix<Half>>)
+impl<'a, A: Operand, const CHUNKS: usize> Loaders<'a, A, CHUNKS>
 where
     A::Element: Stage,
 {
-    b.copy(stage(Generation::Ampere, step).at(SLAB), step);
-    a.copy(stage(Generation::Ampere, step), step);
-    arch::commit_copies();
+    #[inline(always)]
+    fn new(p: &'a Product<A, Half>, tile: Tile) -> Self {
+        let steps = (p.b.columns + Slab::<CHUNKS>::DEPTH - 1) / Slab::<CHUNKS>::DEPTH;
+        Self { a: Loader::new(&p.a, tile.row, tile.group), b: Loader::new(&p.b, tile.column, 0), steps }
+    }
 }
 
 /// Ampere's way through the steps, for operands that `cp.async` can copy.
 ///
-/// Each half step's fragments are loaded while the half before it is multiplied, even across the barrier.
+/// Each quarter step's fragments are loaded while the quarter before it is multiplied, even across the barrier.
 #[inline(always)]
-fn sum_copying<A: Operand, F: Format>(sums: &mut Sums<F>, steps: u32, a: &Loader<A>, b: &Loader<Matrix<Half>>)
+fn sum_copying<A: Operand, F: Mma>(sums: &mut Sums<F>, from: &Loaders<A, COPIED>)
 where
     A::Element: Stage,
 {
-    for step in 0..STAGES - 1 {
-        copy(step, a, b);
-    }
-    let mut unfinished = begin_step::<A, F>(sums, 0, None, a, b);
-    for step in 1..steps {
-        unfinished = begin_step::<A, F>(sums, step, Some(unfinished), a, b);
+    let [first_a, first_b] = Slab::stage(0);
+    from.a.copy(first_a, 0);
+    from.b.copy(first_b, 0);
+    arch::commit_copies();
+    let mut unfinished = begin_step::<A, F>(sums, 0, None, from);
+    for step in 1..from.steps {
+        unfinished = begin_step::<A, F>(sums, step, Some(unfinished), from);
     }
     unfinished.multiply::<F>(Generation::Ampere, sums);
     arch::wait_copies::<0>();
 }
 
-/// Finishes the step before, and multiplies this one's first half. Returns its second.
+/// Finishes the step before, and multiplies three quarters of this one. Returns its last.
 #[inline(always)]
-fn begin_step<A: Operand, F: Format>(
+fn begin_step<A: Operand, F: Mma>(
     sums: &mut Sums<F>,
     step: u32,
     unfinished: Option<Fragments>,
-    a: &Loader<A>,
-    b: &Loader<Matrix<Half>>,
+    from: &Loaders<A, COPIED>,
 ) -> Fragments
 where
     A::Element: Stage,
 {
-    arch::wait_copies::<{ STAGES - 2 }>();
+    arch::wait_copies::<0>();
     // Past it, all of this step has arrived, and every warp has read the one before.
     arch::sync_block();
-    let first_half = Fragments::load(stage(Generation::Ampere, step), 0);
+    let (stage, [next_a, next_b]) = (Slab::<COPIED>::stage(step), Slab::stage(step + 1));
+    let mut fragments = Fragments::load(stage, 0);
+    // The step past the last is zeros. With no branch, ptxas can tuck the copies in among the multiplications.
+    from.a.copy(next_a, step + 1);
     if let Some(unfinished) = unfinished {
         unfinished.multiply::<F>(Generation::Ampere, sums);
     }
-    let second_half = Fragments::load(stage(Generation::Ampere, step), 1);
-    // Steps past the last are zeros. With no branch, ptxas can tuck the copies in among the multiplications.
-    copy(step + STAGES - 1, a, b);
-    first_half.multiply::<F>(Generation::Ampere, sums);
-    second_half
+    unroll!(for quarter in 0..3 {
+        let next = Fragments::load(stage, quarter + 1);
+        if quarter == 0 {
+            from.b.copy(next_b, step + 1);
+            arch::commit_copies();
+        }
+        fragments.multiply::<F>(Generation::Ampere, sums);
+        fragments = next;
+    });
+    fragments
 }
 
 /// The way by registers, for Turing and for any operand. Nothing waits for a step until the one before is issued.
 #[inline(always)]
-fn sum_fetching<A: Operand, F: Format>(
-    generation: Generation,
-    sums: &mut Sums<F>,
-    steps: u32,
-    a: &Loader<A>,
-    b: &Loader<Matrix<Half>>,
-) where
+fn sum_fetching<A: Operand, F: Mma>(generation: Generation, sums: &mut Sums<F>, from: &Loaders<A, FETCHED>)
+where
     A::Element: Stage,
 {
-    let stage = |step: u32| stage(generation, step);
-    for step in 0..steps + 1 {
-        let (of_a, of_b) = (a.fetch(step), b.fetch(step));
+    for step in 0..from.steps + 1 {
+        let (of_a, of_b) = (from.a.fetch(step), from.b.fetch(step));
         arch::sync_block();
         if step > 0 {
             unroll!(for half in 0..2 {
-                Fragments::load(stage(step - 1), half).multiply::<F>(generation, sums);
+                Fragments::load(Slab::<FETCHED>::stage(step - 1), half).multiply::<F>(generation, sums);
             });
         }
-        put(stage(step), of_a);
-        put(stage(step).at(SLAB), of_b);
+        let [a, b] = Slab::stage(step);
+        put(a, of_a);
+        put(b, of_b);
     }
 }
 
 /// Writes a warp's eight pieces out through `shared`, in which it has room for `slots` at a time.
 #[inline(always)]
-fn write_out<A, F: Format>(
+fn write_out<A, F: Mma>(
     p: &Product<A, Half>,
     form: Form,
     tile: Tile,
@@ -232,20 +191,19 @@ fn empty_slots(out: WarpEpilogue, slots: u32, spot: Spot, whole_chunks: bool) {
 }
 
 #[inline(always)]
-fn product<A: Operand, F: Format>(p: &Product<A, Half>, generation: Generation, form: Form)
+fn product<A: Operand, F: Mma>(p: &Product<A, Half>, generation: Generation, form: Form)
 where
     A::Element: Stage,
 {
     let tile = p.tiling.tile();
-    let (a, b) = (Loader::new(&p.a, tile.row, tile.group), Loader::new(&p.b, tile.column, 0));
-    let steps = (p.b.columns + STEP - 1) / STEP;
     let mut sums = Sums::<F>::splat(Registers::splat([Word::from_word(0); 4]));
-    if generation == Generation::Ampere && a.has_whole_packets() && b.has_whole_packets() {
-        sum_copying::<A, F>(&mut sums, steps, &a, &b);
+    if generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets() {
+        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile));
     } else {
-        sum_fetching::<A, F>(generation, &mut sums, steps, &a, &b);
+        sum_fetching::<A, F>(generation, &mut sums, &Loaders::new(p, tile));
     }
-    // The epilogue takes over the ring's memory.
+    // The epilogue takes over the stages' memory, which on Turing holds only half of a warp's pieces.
     arch::sync_block();
-    write_out::<A, F>(p, form, tile, &sums, Shared::dynamic(), 2 * stages(generation));
+    let slots = if generation == Generation::Turing { 4 } else { 8 };
+    write_out::<A, F>(p, form, tile, &sums, Shared::dynamic(), slots);
 }

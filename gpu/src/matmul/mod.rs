@@ -29,7 +29,7 @@ pub trait Operand {
 
     /// The memory that [`Operand::locate`] indexes.
     fn data(&self) -> Global<Self::Element>;
-    /// Prepares any row, even one past the end, as a convolution's `group` sees it.
+    /// Prepares a row as a convolution's `group` sees it. Those past the end repeat the last.
     fn row(&self, row: u32, group: u32) -> Self::Row;
     /// Prepares any column, even one past the end.
     fn column(&self, column: u32) -> Self::Column;
@@ -37,6 +37,12 @@ pub trait Operand {
     fn locate(&self, row: &Self::Row, column: &Self::Column) -> (u32, bool);
     /// How many entries, from a column that is a multiple of this, lie together and aligned: 8, 2 or 1.
     fn run(&self) -> u32;
+
+    /// Whether every eight entries of a row lie together and aligned.
+    #[inline(always)]
+    fn has_whole_packets(&self) -> bool {
+        self.run() == 8
+    }
 
     /// The entry's value.
     #[inline(always)]
@@ -62,7 +68,7 @@ pub struct Matrix<T> {
 
 impl<T: Element> Operand for Matrix<T> {
     type Element = T;
-    type Row = (u32, bool);
+    type Row = u32;
     type Column = u32;
 
     #[inline(always)]
@@ -71,8 +77,8 @@ impl<T: Element> Operand for Matrix<T> {
     }
 
     #[inline(always)]
-    fn row(&self, row: u32, _group: u32) -> (u32, bool) {
-        (row.min(self.rows - 1) * self.columns, row < self.rows)
+    fn row(&self, row: u32, _group: u32) -> u32 {
+        row.min(self.rows - 1) * self.columns
     }
 
     #[inline(always)]
@@ -81,8 +87,8 @@ impl<T: Element> Operand for Matrix<T> {
     }
 
     #[inline(always)]
-    fn locate(&self, &(start, inside): &(u32, bool), column: &u32) -> (u32, bool) {
-        (start + column, inside & (*column < self.columns))
+    fn locate(&self, start: &u32, column: &u32) -> (u32, bool) {
+        (start + column, *column < self.columns)
     }
 
     #[inline(always)]

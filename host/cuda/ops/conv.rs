@@ -1,12 +1,13 @@
 //! Convolution of any rank.
 
+use super::epilogue::Operation;
 use super::product::Checked;
 use crate::cuda::{Epilogue, Float, Gpu, KernelSet, Tensor, Value, f16};
 use crate::{Error, Result};
 use gpu::arch::hopper::Corners;
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
-use gpu::matmul::wgmma::{self, Lines, Shape, Taps};
+use gpu::matmul::wgmma::{self, Shape, Taps};
 use gpu::matmul::{Matrix, mma, register};
 use gpu::registers::Registers;
 
@@ -178,7 +179,7 @@ impl Gpu {
         }
         let depth: usize = weight_shape[1..].iter().product();
         let padded_depth: usize = weights.shape()[1..].iter().product();
-        let epilogue = epilogue.bind(self, "conv", depth, out)?;
+        let epilogue = epilogue.bind(self, Operation::Conv, depth, out)?;
         let one = Divisor::new(1);
         let unused = Axis { input: 1, output: one, taps: one, stride: 1, padding: 0, dilation: 1, pitch: 0 };
         let windows = Windows {
@@ -220,10 +221,10 @@ impl Gpu {
         }
         let shape = [images as u32, y.input, x.input, channels];
         let map = self.windows_map(conv.a.input, shape, &corners, variant.shape.loaded_rows())?;
-        let (tap_pitch, steps_a_tap) = (variant.shape.taps * channels, channels.div_ceil(wgmma::STEP));
-        let taps = Taps { map, x, y, tap_pitch, steps_a_tap: Divisor::new(steps_a_tap) };
+        let steps_a_tap = channels.div_ceil(wgmma::STEP);
+        let taps = Taps { map, x, y, channels, steps_a_tap: Divisor::new(steps_a_tap) };
         let steps = x.taps.get() * y.taps.get() * steps_a_tap;
-        conv.launch_wgmma(self, variant, taps, steps, Some(Lines { rows: x.output, channels }))
+        conv.launch_wgmma(self, variant, taps, steps)
     }
 }
 

@@ -5,6 +5,7 @@ use crate::{Activation, Error, Result};
 use gpu::divisor::Divisor;
 use gpu::epilogue::rotary::Rotary;
 use gpu::epilogue::{RowNorm, Squares};
+use std::fmt;
 
 /// The steps fused into a matmul or a convolution: `activation(sum + bias) + residual`.
 ///
@@ -25,6 +26,27 @@ pub struct Epilogue<'a, T: Float> {
 enum LastStep<'a> {
     Rectify,
     Rotate { turns: &'a Tensor<f16>, end: usize },
+    Narrow { scale: f32 },
+}
+
+/// What an epilogue ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Matmul,
+    MatmulInt8,
+    MatmulFp8,
+    Conv,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Matmul => "matmul",
+            Self::MatmulInt8 => "matmul_int8",
+            Self::MatmulFp8 => "matmul_fp8",
+            Self::Conv => "conv",
+        })
+    }
 }
 
 impl<T: Float> Default for Epilogue<'_, T> {
@@ -93,15 +115,32 @@ impl<'a, T: Float> Epilogue<'a, T> {
         Self { last: Some(LastStep::Rotate { turns, end }), ..self }
     }
 
+    /// Multiplies the results by a positive `scale`, and writes them as FP8, two in the place of one f16. For
+    /// [`Gpu::matmul_int8`] on `hopper`, with a gated activation, no residual and a width that is a multiple of 8.
+    #[doc(hidden)]
+    pub fn narrowed(self, scale: f32) -> Self {
+        Self { last: Some(LastStep::Narrow { scale }), ..self }
+    }
+
+    /// How many results share an element of the output.
+    pub(super) fn results_an_element(&self) -> usize {
+        if matches!(self.last, Some(LastStep::Narrow { .. })) { 2 } else { 1 }
+    }
+
     /// Checks the last step, if there is one, and gives its rotary positions.
-    fn bind_last(&self, gpu: &Gpu, operation: &str, columns: usize) -> Result<Rotary> {
+    fn bind_last(&self, gpu: &Gpu, operation: Operation, columns: usize) -> Result<Rotary> {
         let Some(last) = self.last else { return Ok(Rotary::none()) };
-        let alone = self.activation == Activation::Identity && self.squares.is_none();
         let adds = self.accumulate || self.residual.is_some();
-        let fits = operation == "matmul" && size_of::<T>() == 2 && columns.is_multiple_of(8) && alone;
+        let fits = operation != Operation::Conv
+            && size_of::<T>() == 2
+            && columns.is_multiple_of(8)
+            && self.squares.is_none();
+        let alone = fits && self.activation == Activation::Identity;
+        let gates_bytes = fits && operation == Operation::MatmulInt8 && self.activation.is_gated();
         match last {
-            LastStep::Rectify if fits && adds => return Ok(Rotary::none()),
-            LastStep::Rotate { turns, end } if fits && !adds => {
+            LastStep::Rectify if alone && adds => return Ok(Rotary::none()),
+            LastStep::Narrow { scale } if gates_bytes && !adds && scale > 0.0 => return Ok(Rotary::none()),
+            LastStep::Rotate { turns, end } if alone && !adds => {
                 if let [tokens @ (1..), head_size @ (1..)] = turns.sizes("matmul: the turns")?
                     && head_size.is_multiple_of(8)
                     && end.is_multiple_of(head_size)
@@ -124,12 +163,12 @@ impl<'a, T: Float> Epilogue<'a, T> {
     pub(super) fn bind(
         &self,
         gpu: &Gpu,
-        operation: &str,
+        operation: Operation,
         depth: usize,
         out: &Tensor<T>,
     ) -> Result<gpu::epilogue::Epilogue<T::Device>> {
         let (&columns, leading) = out.shape().split_last().expect("the launcher checked the output's shape");
-        let rows = leading.iter().product();
+        let (rows, columns) = (leading.iter().product(), columns * self.results_an_element());
         let squares_of = |tensor: &Tensor<f32>, width: usize| {
             let parts = Squares::parts_for(width as u32);
             tensor.expect_shape(format_args!("{operation}: the sums of squares"), &[rows, parts as usize])?;
@@ -156,6 +195,7 @@ impl<'a, T: Float> Epilogue<'a, T> {
             activation: self.activation,
             rectify: matches!(self.last, Some(LastStep::Rectify)),
             rotary: self.bind_last(gpu, operation, columns)?,
+            fp8_scale: if let Some(LastStep::Narrow { scale }) = self.last { scale } else { 0.0 },
             residual: gpu.optional_view(if self.accumulate { Some(out) } else { self.residual })?,
             squares: (self.squares.as_deref().filter(|_| gpu.writes_squares(columns)))
                 .map_or(Ok(Squares::NONE), |squares| squares_of(squares, columns))?,

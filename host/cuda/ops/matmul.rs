@@ -1,5 +1,6 @@
 //! Matrix multiplication.
 
+use super::epilogue::Operation;
 use super::product::Checked;
 use crate::cuda::{Epilogue, Float, Gpu, Grid, KernelSet, Tensor};
 use crate::{Error, Result};
@@ -102,7 +103,7 @@ impl Gpu {
         Ok(Checked {
             a: Matrix { data: self.view(a)?, rows: m as u32, columns: k as u32 },
             b: Matrix { data: self.view(b)?, rows: n as u32, columns: k as u32 },
-            epilogue: epilogue.bind(self, "matmul", k, out)?,
+            epilogue: epilogue.bind(self, Operation::Matmul, k, out)?,
             groups: 1,
             a_bytes: a.bytes(),
         })
@@ -165,9 +166,10 @@ impl Gpu {
         product: &Checked<Matrix<Half>, Half>,
     ) -> Result<()> {
         variants.retain(|variant| wanted.is_none_or(|shape| shape == variant.shape));
-        let unknown = || Error::Invalid(format!("matmul: there is no kernel for {wanted:?}"));
+        let form = Form::of(&product.epilogue);
+        let unknown = || Error::Invalid(format!("matmul: there is no {form:?} kernel for {wanted:?}"));
         let variant = product.choose(self, variants).ok_or_else(unknown)?;
         let a = self.matrix_map(product.a, variant.shape.rows)?;
-        product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP), None)
+        product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP))
     }
 }

@@ -2,11 +2,10 @@
 
 use crate::cuda::{Gpu, Grid, Work};
 use crate::{Error, Result};
-use gpu::divisor::Divisor;
 use gpu::element::Half;
 use gpu::epilogue::{Epilogue, Form};
 use gpu::kernel::Kernel;
-use gpu::matmul::wgmma::{Lines, Pipeline, STEP, Schedule, Shape, Variant};
+use gpu::matmul::wgmma::{Pipeline, STEP, Schedule, Shape, Source, Variant};
 use gpu::matmul::{Matrix, Product, Tiling, mma};
 use gpu::tensor_cores::Generation;
 use std::any::Any;
@@ -30,7 +29,8 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
     pub fn work(&self) -> Work {
         let shape @ [m, n, k] = [self.epilogue.rows, self.b.rows, self.b.columns].map(|size| size as usize);
         let outputs = if self.epilogue.residual.is_some() { 2 } else { 1 };
-        let bytes = self.a_bytes + (n * k + outputs * m * n) * size_of::<T>();
+        let result_bytes = if self.epilogue.fp8_scale > 0.0 { 1 } else { size_of::<T>() };
+        let bytes = self.a_bytes + n * k * size_of::<T>() + outputs * m * n * result_bytes;
         Work { flops: 2.0 * (m * n) as f64 * k as f64, bytes: bytes as f64, shape }
     }
 
@@ -88,31 +88,33 @@ impl<A: Copy + 'static> Checked<A, Half> {
         variants.into_iter().min_by_key(|variant| (cost(variant.shape), variant.form == Form::Any))
     }
 
-    /// Launches a wgmma kernel, to which `source` gives `a` in `steps` steps. One of several taps needs `lines`.
-    pub fn launch_wgmma<S>(
+    /// Launches a wgmma kernel, to which `source` gives `a` in `steps` steps.
+    pub fn launch_wgmma<S: Source>(
         &self,
         gpu: &Gpu,
         variant: Variant<S>,
         source: S,
         steps: u32,
-        lines: Option<Lines>,
     ) -> Result<()> {
         let (Variant { shape, kernel, form }, Epilogue { residual: data, rows, columns, .. }) =
             (variant, self.epilogue);
         let b = gpu.matrix_map(self.b, shape.columns / shape.cluster)?;
         let residual =
             if data.is_some() { gpu.matrix_map(Matrix { data, rows, columns }, shape.rows)? } else { b };
-        let lines = lines.unwrap_or(Lines { rows: Divisor::new(1), channels: 0 });
-        let line_count = rows / (lines.rows.get() + 1 - shape.taps);
-        let schedule = Schedule::new(shape, line_count * lines.rows.get(), columns);
+        let line = source.line().get();
+        let schedule = Schedule::new(shape, rows / (line + 1 - shape.taps) * line, columns, BAND);
         let (blocks, shared_bytes) = placement(shape, form, schedule.stacks(), gpu.info().multiprocessors);
         let grid = Grid::new(blocks, kernel.threads).shared(shared_bytes);
-        let pipeline = Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps, lines };
+        let prefetches = schedule.stacks() == blocks;
+        let pipeline =
+            Pipeline { a: source, b, residual, epilogue: self.epilogue, schedule, steps, prefetches };
         // SAFETY: the shapes agree. TMA clips what it reads, and the epilogue what it writes.
         unsafe { gpu.launch(kernel, grid.doing(self.work()), &pipeline) }
     }
 }
 
+/// The stacks in a band of a [`Schedule`].
+const BAND: u32 = 8;
 /// The most shared memory that leaves room for a second block on a Hopper multiprocessor.
 const HALF_OF_SHARED: u32 = 113 * 1024;
 
@@ -140,7 +142,7 @@ fn cycles(shape: Shape, [rows, columns, depth]: [u32; 3], multiprocessors: u32) 
     let load = (shape.rows + shape.columns / shape.cluster) * STEP * 2 / BYTES_A_CYCLE;
     // Loads overlap the multiplications, but compete with them for shared memory and for power.
     let step = load.max(multiply + load / 3);
-    let waves = Schedule::new(shape, rows, columns).stacks().div_ceil(multiprocessors / shape.cluster);
+    let waves = Schedule::new(shape, rows, columns, BAND).stacks().div_ceil(multiprocessors / shape.cluster);
     let start = if shape.shared_bytes() > HALF_OF_SHARED { LATE_START } else { 0 };
     start + u64::from(waves) * u64::from(depth.div_ceil(STEP)) * u64::from(step)
 }

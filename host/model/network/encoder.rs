@@ -6,20 +6,17 @@ use rayon::prelude::*;
 
 use super::basis::Basis;
 use super::fold::{Dense, MLP_ALIGNMENT};
-use super::precision::Precision;
+use super::precision::LayerPrecision;
 use super::rotary;
 use super::rounding::Rounding;
 use crate::backend::{Backend, Finish, Linear, Sequences, Stream};
 use crate::model::description::{EncoderShape, LayerWeights, NormWeights, TowerWeights};
 use crate::{Activation, Result};
 
-/// In trained models, rounding the first layers to eight bits does more harm than rounding all the others.
-const SPARED_LAYERS: usize = 2;
-
 pub struct Encoder<B: Backend> {
     pub config: EncoderShape,
     causal: bool,
-    /// Of rotary positions.
+    /// The cosines and sines of rotary positions, if the tower has those.
     turns: Option<B::Matrix>,
     layers: Vec<Layer<B>>,
 }
@@ -28,7 +25,13 @@ struct Layer<B: Backend> {
     qkv: Normed<B>,
     out: Linear<B>,
     up: Normed<B>,
-    down: Linear<B>,
+    down: Down<B>,
+}
+
+/// An MLP's second layer.
+enum Down<B: Backend> {
+    Float(Linear<B>),
+    Fp8(B::Fp8Linear),
 }
 
 /// A layer that reads the stream through a layernorm.
@@ -58,9 +61,9 @@ pub struct Pooled<'a, B: Backend> {
 impl<B: Backend> Encoder<B> {
     /// Given a `basis`, the stream is in that, and all but the first layers read it in eight bits.
     pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
-        let spared = SPARED_LAYERS.min(weights.layers.len() / 2);
         let layers = weights.layers.par_iter().enumerate().map(|(index, layer)| {
-            let precision = if basis.is_some() && index >= spared { Precision::Int8 } else { Precision::F16 };
+            let precision =
+                basis.map_or(LayerPrecision::F16, |_| LayerPrecision::in_eight_bits(weights, index));
             Layer::load(backend, layer, basis, precision)
         });
         let turns = rotary::turns(weights)
@@ -109,8 +112,16 @@ impl<B: Backend> Encoder<B> {
             };
 
             backend.add_linear(attended, &layer.out, stream)?;
-            read(stream, &layer.up, Finish::Activate(activation), wide)?;
-            backend.add_linear(wide, &layer.down, stream)?;
+            match &layer.down {
+                Down::Float(down) => {
+                    read(stream, &layer.up, Finish::Activate(activation), wide)?;
+                    backend.add_linear(wide, down, stream)?;
+                }
+                Down::Fp8(down) => {
+                    read(stream, &layer.up, Finish::Narrow(activation, down), wide)?;
+                    backend.add_linear_fp8(wide, down, stream)?;
+                }
+            }
         }
         Ok(())
     }
@@ -121,28 +132,37 @@ impl<B: Backend> Layer<B> {
         backend: &B,
         LayerWeights { norm, qkv, out, mlp, scales }: &LayerWeights,
         basis: Option<&Basis>,
-        precision: Precision,
+        precision: LayerPrecision,
     ) -> Result<Self> {
         let (mut out, mut down) = (Dense::read(out), Dense::read(&mlp.down));
         if let Some([of_attention, of_mlp]) = scales {
             (out, down) = (out.scaled(&of_attention.values()), down.scaled(&of_mlp.values()));
         }
-        let normed = |layer: Dense, norm: &NormWeights| {
-            let layer = layer.after_norm(norm).reading(basis);
-            match basis.filter(|_| precision == Precision::Int8) {
+        let hidden = mlp.up.outputs().next_multiple_of(MLP_ALIGNMENT);
+        let qkv = Dense::stack(qkv).after_norm(norm).reading(basis);
+        let up = Dense::read(&mlp.up).with_outputs(hidden).after_norm(&mlp.norm).reading(basis);
+        let down = down.centred().writing(basis).with_inputs(hidden);
+
+        let normed =
+            |layer: Dense, norm: &NormWeights| match basis.filter(|_| precision != LayerPrecision::F16) {
                 Some(basis) => {
                     let rounding = Rounding::after_norm(&norm.gamma.values(), &norm.beta.values(), basis);
                     layer.upload_int8(backend, &rounding).map(Normed::Int8)
                 }
                 None => layer.upload(backend).map(Normed::Float),
-            }
+            };
+        let in_fp8 = match precision {
+            LayerPrecision::Int8AndFp8 => backend.fp8_layer(|| down.in_fp8(up.reach()))?,
+            _ => None,
         };
-        let hidden = mlp.up.outputs().next_multiple_of(MLP_ALIGNMENT);
         Ok(Self {
-            qkv: normed(Dense::stack(qkv), norm)?,
+            qkv: normed(qkv, norm)?,
             out: out.centred().writing(basis).upload(backend)?,
-            up: normed(Dense::read(&mlp.up).with_outputs(hidden), &mlp.norm)?,
-            down: down.centred().writing(basis).with_inputs(hidden).upload(backend)?,
+            up: normed(up, &mlp.norm)?,
+            down: match in_fp8 {
+                Some(layer) => Down::Fp8(layer),
+                None => Down::Float(down.upload(backend)?),
+            },
         })
     }
 }

@@ -1,9 +1,13 @@
 //! Arithmetic on weights, done once in f32 at load, so that a forward pass need not do it.
 
+use gpu::arch::f32_to_fp8;
+use gpu::element::Fp8;
+use half::f16;
+
 use super::basis::Basis;
-use super::rounding::Rounding;
+use super::rounding::{Rounding, scale_of};
 use crate::Result;
-use crate::backend::{Backend, Linear, Norm};
+use crate::backend::{Backend, Fp8Layer, Int8Layer, Linear, Norm};
 use crate::model::description::{ConvolutionWeights, LinearWeights, NormWeights, Normalisation};
 use crate::vector::{add, add_multiple, dot, scale};
 
@@ -174,6 +178,27 @@ impl Dense {
             self.inputs += padding.len();
         }
         self
+    }
+
+    /// A bound on its outputs' magnitudes, if it reads through a folded layernorm: an input is then no longer than
+    /// the root of its width.
+    pub fn reach(&self) -> f32 {
+        let reach = |(row, bias): (&[f32], &f32)| (self.inputs as f32 * dot(row, row)).sqrt() + bias.abs();
+        self.weight.chunks(self.inputs).zip(&self.bias).map(reach).fold(1.0, f32::max)
+    }
+
+    /// Rounds it to FP8, for inputs whose magnitudes are at most `reach`.
+    pub fn in_fp8(&self, reach: f32) -> Fp8Layer {
+        let input_scale = Fp8::LARGEST / reach;
+        let (mut weight, mut scales_and_biases) = (Vec::with_capacity(self.weight.len()), Vec::new());
+        for (row, &bias) in self.weight.chunks(self.inputs).zip(&self.bias) {
+            // A column's scale also undoes the inputs'.
+            let scale = scale_of(row, Fp8::LARGEST * input_scale);
+            let factor = (scale.to_f32() * input_scale).recip();
+            weight.extend(row.iter().map(|value| f32_to_fp8(value * factor) as i8));
+            scales_and_biases.push([scale, f16::from_f32(bias)]);
+        }
+        Fp8Layer { bytes: Int8Layer { inputs: self.inputs, weight, scales_and_biases }, input_scale }
     }
 
     pub fn upload_int8<B: Backend>(self, backend: &B, rounding: &Rounding) -> Result<B::Int8Linear> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::backend::INT8_ALIGNMENT;
-use crate::model::description::TowerWeights;
+use crate::model::description::{InputWeights, TowerWeights};
 use crate::{Error, Result};
 
 /// A precision, written `f16` or `int8`.
@@ -14,8 +14,8 @@ pub enum Precision {
     /// f16 with sums in f32 on a GPU, and f32 on the CPU.
     #[default]
     F16,
-    /// Signed bytes for the two matmuls that read the residual stream, in each layer but the first. It needs
-    /// no calibration.
+    /// Signed bytes for the two matmuls that read the residual stream, in each layer but the first two. On
+    /// `hopper`, an image tower's last MLPs also end in FP8. It needs no calibration.
     Int8,
 }
 
@@ -30,6 +30,33 @@ impl Precision {
                 )))
             }
             _ => Ok(self),
+        }
+    }
+}
+
+/// How much of one layer is in eight bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LayerPrecision {
+    F16,
+    /// The matmuls that read the stream are in signed bytes.
+    Int8,
+    /// The MLP's second matmul is in FP8 too, if the back end has that.
+    Int8AndFp8,
+}
+
+impl LayerPrecision {
+    /// For layer `index` of a tower in eight bits. The earlier a rounding, the more the layers after it magnify it.
+    pub(super) fn in_eight_bits(tower: &TowerWeights, index: usize) -> Self {
+        const SPARED_LAYERS: usize = 2;
+        let layers = tower.layers.len();
+        // A text is often a lone query, which would lose accuracy and gain no speed.
+        let takes_fp8 =
+            tower.config.activation.is_gated() && !matches!(tower.input, InputWeights::Tokens { .. });
+        match index {
+            _ if index < SPARED_LAYERS.min(layers / 2) => Self::F16,
+            // Of twelve layers, six in FP8 would take a trained SigLIP 2 below cosine 0.998.
+            _ if index >= layers * 7 / 12 && takes_fp8 => Self::Int8AndFp8,
+            _ => Self::Int8,
         }
     }
 }

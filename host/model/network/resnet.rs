@@ -15,7 +15,7 @@ const HALVING: MapSize = MapSize { height: 2, width: 2 };
 
 pub struct ResNet<B: Backend> {
     side: usize,
-    /// Of the first convolution, whose three channels are too few for a convolution's loads.
+    /// The windows of the first convolution, whose three channels are too few for a convolution's loads.
     window: Window,
     stem: [Linear<B>; 3],
     blocks: Vec<Bottleneck<B>>,

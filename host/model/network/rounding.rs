@@ -45,7 +45,7 @@ impl Rounding {
         let inputs = self.effects.len();
         let (mut bytes, mut scales_and_biases) = (vec![0; weight.len()], Vec::new());
         for ((row, bytes), &bias) in weight.chunks(inputs).zip(bytes.chunks_mut(inputs)).zip(bias) {
-            let scale = scale_of(row);
+            let scale = scale_of(row, LARGEST);
             vectorised(
                 #[inline(always)]
                 || self.round_row(row, scale.to_f32().recip(), bytes),
@@ -102,12 +102,12 @@ fn nudges(effects: &[Along]) -> Vec<Along> {
     nudges
 }
 
-/// What a byte of `row` stands for.
-fn scale_of(row: &[f32]) -> f16 {
+/// What 1 stands for, when `row` is rounded to a format that reaches `limit`.
+pub fn scale_of(row: &[f32], limit: f32) -> f16 {
     // In this order of floats, a NaN is the largest, and so makes the output one too.
     let largest = row.iter().map(|value| value.abs()).max_by(f32::total_cmp).unwrap_or(0.0);
     // The next f16 up, so that no byte is too large, and none is divided by zero.
-    let nearest = f16::from_f32(largest / LARGEST);
+    let nearest = f16::from_f32(largest / limit);
     if nearest.is_finite() { f16::from_bits(nearest.to_bits() + 1) } else { nearest }
 }
 

@@ -29,6 +29,8 @@ unary! {
     sine(f32: reg32) -> f32: reg32 = "sin.approx.ftz.f32";
     /// tanh(x), to 11 bits.
     fast_tanh(f32: reg32) -> f32: reg32 = "tanh.approx.f32";
+    /// tanh of a pair of f16, each to within 2⁻¹⁰.
+    tanh_halves(u32: reg32) -> u32: reg32 = "tanh.approx.f16x2";
     /// The value of an f16's bits.
     half_to_f32(u16: reg16) -> f32: reg32 = "cvt.f32.f16";
     /// The bits of the nearest f16.
@@ -73,6 +75,47 @@ pub fn add_halves(a: u32, b: u32) -> u32 {
         asm!("add.rn.f16x2 {}, {}, {};", out(reg32) sums, in(reg32) a, in(reg32) b, options(pure, nomem))
     };
     sums
+}
+
+/// Multiplies two pairs of f16.
+#[inline(always)]
+pub fn multiply_halves(a: u32, b: u32) -> u32 {
+    let products;
+    // SAFETY: registers only.
+    unsafe {
+        asm!("mul.rn.f16x2 {}, {}, {};", out(reg32) products, in(reg32) a, in(reg32) b, options(pure, nomem))
+    };
+    products
+}
+
+/// `a * b + c` for pairs of f16.
+#[inline(always)]
+pub fn multiply_add_halves(a: u32, b: u32, c: u32) -> u32 {
+    let results;
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "fma.rn.f16x2 {}, {}, {}, {};",
+            out(reg32) results, in(reg32) a, in(reg32) b, in(reg32) c, options(pure, nomem),
+        )
+    };
+    results
+}
+
+/// Rounds two pairs of f16 to FP8, with the first value in the lowest byte. What is too large becomes the
+/// largest. It needs sm_89.
+#[inline(always)]
+pub fn halves_to_fp8(low: u32, high: u32) -> u32 {
+    let bytes;
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "{{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f16x2 l, {1}; cvt.rn.satfinite.e4m3x2.f16x2 h, {2};",
+            "mov.b32 {0}, {{l, h}}; }}",
+            out(reg32) bytes, in(reg32) low, in(reg32) high, options(pure, nomem),
+        )
+    };
+    bytes
 }
 
 /// `if condition { a } else { b }`, as one instruction. libnvvm turns a run of related `if`s into a

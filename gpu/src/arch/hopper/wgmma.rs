@@ -2,30 +2,41 @@
 //!
 //! Each warp of the four holds 16 rows of the sums, as the fragments that `mma` would give.
 
+#[cfg(not(target_os = "cuda"))]
+use crate::arch::simulated::hopper::Numbers;
 use crate::arch::Word;
-use crate::element::Half;
+use crate::element::{Fp8, Half};
 use crate::registers::Registers;
 use crate::view::Shared;
+use core::marker::PhantomData;
 
 /// The values in a *panel*: 64 rows of 64. A tile with more columns has 64 rows, and is a row of panels.
 pub const PANEL: u32 = 64 * 64;
 
 /// A tile in shared memory as wgmma names it: rows of 64 values, laid out as [`swizzled`] says, from
-/// an address that is a multiple of 1024.
+/// an address that is a multiple of 1024. Two values of an 8-bit format `F` count as one.
 #[derive(Clone, Copy)]
-pub struct Descriptor(u32);
+pub struct Descriptor<F = Half>(u32, PhantomData<F>);
 
 impl Descriptor {
     /// The tile that starts at `tile`.
     #[inline(always)]
     pub fn new(tile: Shared<Half>) -> Self {
-        Self(tile.address() >> 4 & 0x3fff)
+        Self(tile.address() >> 4 & 0x3fff, PhantomData)
     }
 
+    /// The same tile, read as another format.
+    #[inline(always)]
+    pub fn cast<F>(self) -> Descriptor<F> {
+        Descriptor(self.0, PhantomData)
+    }
+}
+
+impl<F: Copy> Descriptor<F> {
     /// The part from `row` and `column`, a multiple of 16. The swizzle goes by address, so any row will do.
     #[inline(always)]
     pub fn at(self, row: u32, column: u32) -> Self {
-        Self(self.0 + row * 8 + column / 64 * (PANEL / 8) + column % 64 / 8)
+        Self(self.0 + row * 8 + column / 64 * (PANEL / 8) + column % 64 / 8, PhantomData)
     }
 
     #[inline(always)]
@@ -66,7 +77,7 @@ pub fn shared_tiles() -> Shared<Half> {
 /// A thread's share of a 64xN matrix of sums: one fragment for each eight columns.
 pub type Sums<const FRAGMENTS: usize, Sum = f32> = Registers<[Sum; 4], FRAGMENTS>;
 
-/// What wgmma adds up in: f32 for operands of f16, and i32 for signed bytes.
+/// What wgmma adds up in: f32 for floats, and i32 for signed bytes.
 pub trait Accumulator: Word {
     /// [`pin`] for one fragment.
     fn pin(fragment: &mut [Self; 4]);
@@ -91,24 +102,24 @@ macro_rules! accumulators {
 }
 accumulators!(f32, i32);
 
-/// The sizes of [`Sums`] that have an instruction.
-pub trait Multiply {
-    /// Starts `self = a[64, 16] x b[N, 16]ᵀ`, plus the old `self` if `accumulate`. With sums of i32, each
-    /// of the 16 is two bytes.
-    fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool);
+/// The sizes of [`Sums`] that have an instruction for operands of format `F`.
+pub trait Multiply<F = Half> {
+    /// Starts `self = a[64, 16] x b[N, 16]ᵀ`, plus the old `self` if `accumulate`.
+    fn multiply(&mut self, a: Descriptor<F>, b: Descriptor<F>, accumulate: bool);
 }
 
 /// `asm!` wants each register named, so this lists them, four for each fragment.
 macro_rules! multiply {
     ($($fragments:literal: $shape:literal $rest:tt)*) => {$(
-        multiply!(@for f32, multiply, $fragments, $shape, "k16.f32.f16.f16", ", 1, 1, 0, 0", $rest);
-        multiply!(@for i32, multiply_int8, $fragments, $shape, "k32.s32.s8.s8", "", $rest);
+        multiply!(@for Half, f32, Half, $fragments, $shape, "k16.f32.f16.f16", ", 1, 1, 0, 0", $rest);
+        multiply!(@for i8, i32, Int8, $fragments, $shape, "k32.s32.s8.s8", "", $rest);
+        multiply!(@for Fp8, f32, Fp8, $fragments, $shape, "k32.f32.e4m3.e4m3", ", 1, 1", $rest);
     )*};
-    (@for $Sum:ty, $simulated:ident, $fragments:literal, $shape:literal, $types:literal, $scales:literal, [$($i:tt)*]) => {
-        impl Multiply for Sums<$fragments, $Sum> {
+    (@for $F:ty, $Sum:ty, $numbers:ident, $fragments:literal, $shape:literal, $types:literal, $scales:literal, [$($i:tt)*]) => {
+        impl Multiply<$F> for Sums<$fragments, $Sum> {
             #[inline(always)]
             #[cfg_attr(not(target_os = "cuda"), track_caller)]
-            fn multiply(&mut self, a: Descriptor, b: Descriptor, accumulate: bool) {
+            fn multiply(&mut self, a: Descriptor<$F>, b: Descriptor<$F>, accumulate: bool) {
                 let d = &mut self.0;
                 ptx!(
                     "{{ .reg .pred p; setp.ne.u32 p, {accumulate}, 0;",
@@ -122,7 +133,7 @@ macro_rules! multiply {
                     )*
                     a = in(reg64) a.bits(), b = in(reg64) b.bits(), accumulate = in(reg32) accumulate as u32,
                 );
-                simulate!($simulated(d, a.bits(), b.bits(), accumulate));
+                simulate!(multiply(d, [a.bits(), b.bits()], Numbers::$numbers, accumulate));
             }
         }
     };

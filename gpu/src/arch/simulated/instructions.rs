@@ -1,6 +1,7 @@
 //! The instructions of `arch/device/` under the same names. Their full contracts are there.
 
-pub use super::half::{add_halves, f32_to_half, half_to_f32, pack_halves, unpack_halves};
+pub use super::fp8::*;
+pub use super::half::*;
 use super::{hooks, warp, Collective, Operands};
 use crate::arch::{lane, Word};
 use crate::element::{Half, Packet};

@@ -3,6 +3,7 @@
 //! [`instructions`] says what each instruction computes. Whatever involves other threads goes through
 //! the [`Hooks`] of the running block, which the host's simulator provides.
 
+mod fp8;
 mod half;
 pub mod hopper;
 pub mod instructions;

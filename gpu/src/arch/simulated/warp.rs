@@ -2,6 +2,8 @@
 
 use super::half::unpack_halves;
 use super::{Collective, Operands};
+use std::iter::Sum;
+use std::ops::Mul;
 
 type Warp = [Operands; 32];
 
@@ -97,26 +99,27 @@ pub(super) fn product(a: &[[f32; 16]; 16], b: &[[f32; 8]; 16]) -> [[f32; 4]; 32]
 }
 
 fn mma_int8(warp: &mut Warp) {
-    let fragments = product_int8(|lane, block| warp[lane][4 + block], |lane, block| warp[lane][8 + block]);
+    let (a, b) = (|lane: usize, block| warp[lane][4 + block], |lane: usize, block| warp[lane][8 + block]);
+    let fragments = product_of_bytes(a, b, |byte| byte as i8 as i32);
     for (operands, fragment) in warp.iter_mut().zip(fragments) {
         operands.iter_mut().zip(fragment).for_each(|(sum, added)| *sum = sum.wrapping_add(added as u32));
     }
 }
 
 /// Each lane's fragment of `a[16, 32] x b[8, 32]ᵀ`, given each lane's register of four bytes for each block.
-pub(super) fn product_int8(
+pub(super) fn product_of_bytes<V: Copy + Mul<Output = V> + Sum>(
     of_a: impl Fn(usize, usize) -> u32,
     of_b: impl Fn(usize, usize) -> u32,
-) -> [[i32; 4]; 32] {
-    let (mut a, mut b) = ([[0; 32]; 16], [[0; 32]; 8]);
+    value_of: impl Fn(u8) -> V + Copy,
+) -> [[V; 4]; 32] {
+    let (mut a, mut b) = ([[value_of(0); 32]; 16], [[value_of(0); 32]; 8]);
     for lane in 0..32 {
-        let place = |row: &mut [i32; 32], half: usize, word: u32| {
-            row[half * 16 + lane % 4 * 4..][..4]
-                .copy_from_slice(&word.to_le_bytes().map(|byte| byte as i8 as i32));
+        let place = |row: &mut [V; 32], half: usize, word: u32| {
+            row[half * 16 + lane % 4 * 4..][..4].copy_from_slice(&word.to_le_bytes().map(value_of));
         };
         (0..4).for_each(|block| place(&mut a[block % 2 * 8 + lane / 4], block / 2, of_a(lane, block)));
         (0..2).for_each(|block| place(&mut b[lane / 4], block, of_b(lane, block)));
     }
-    let sum = |row: usize, column: usize| a[row].iter().zip(&b[column]).map(|(a, b)| a * b).sum();
+    let sum = |row: usize, column: usize| a[row].iter().zip(&b[column]).map(|(&a, &b)| a * b).sum();
     std::array::from_fn(|lane| std::array::from_fn(|i| sum(i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2)))
 }

@@ -85,7 +85,10 @@ fn steps<const N: usize, const CHUNKS: usize>(
     let (mut key, mut from) = (range.start, keys.enter(range.start));
     let mut scores = from.scores::<N, CHUNKS>(key);
     loop {
-        running.absorb(p, tokens, key, &mut scores);
+        // A warp past the last query must still multiply with its warpgroup, but need not take exponentials.
+        if running.first_query < tokens {
+            running.absorb(p, tokens, key, &mut scores);
+        }
         let weighed = Weighed::new(&scores, from, key);
         key += 8 * N as u32;
         if key >= range.end {

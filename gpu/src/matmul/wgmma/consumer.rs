@@ -21,7 +21,7 @@ struct Steps<'a, F: Format, const FRAGMENTS: usize> {
 
 impl<'a, F: Format, const FRAGMENTS: usize> Steps<'a, F, FRAGMENTS>
 where
-    Sums<FRAGMENTS, F::Sum>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply<F>,
 {
     #[inline(always)]
     fn new(shape: Shape, ring: &'a mut Ring, warp: u32, count: u32) -> Self {
@@ -33,13 +33,16 @@ where
     fn start_next(&mut self) {
         self.ring.wait_until_full();
         let [a, b] = self.shape.operands(*self.ring);
-        let (a, b) = (Descriptor::new(a).at(self.first_row, 0), Descriptor::new(b));
+        let (a, b) = (Descriptor::new(a).cast::<F>().at(self.first_row, 0), Descriptor::new(b).cast::<F>());
         hopper::begin_multiplies();
-        unroll!(for tap in 0..self.shape.taps {
-            let (a, b) = (a.at(tap, 0), b.at(tap * self.shape.columns, 0));
-            unroll!(for k in 0..STEP / 16 {
-                self.sums.multiply(a.at(0, 16 * k), b.at(0, 16 * k), tap + k > 0 || self.next > 0);
-            });
+        // Until this is inlined, a count of `self.shape.taps` would leave 32 copies, which take minutes to compile.
+        unroll!(for tap in 0..Shape::THREE_TAPS.taps {
+            if tap < self.shape.taps {
+                let (a, b) = (a.at(tap, 0), b.at(tap * self.shape.columns, 0));
+                unroll!(for k in 0..STEP / 16 {
+                    self.sums.multiply(a.at(0, 16 * k), b.at(0, 16 * k), tap + k > 0 || self.next > 0);
+                });
+            }
         });
         hopper::commit_multiplies();
         hopper::wait_multiplies::<1>();
@@ -80,7 +83,7 @@ pub fn consume<A, F: Format, const FRAGMENTS: usize>(
     warp: u32,
     out: WarpEpilogue,
 ) where
-    Sums<FRAGMENTS, F::Sum>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply<F>,
 {
     let mut previous = None::<Results<FRAGMENTS>>;
     for (row, column) in p.schedule.tiles(shape) {

@@ -2,7 +2,7 @@
 
 use super::{pipeline, Pipeline, Shape, Taps};
 use crate::arch::hopper::TensorMap;
-use crate::element::Half;
+use crate::element::{Fp8, Half};
 use crate::epilogue::Form;
 
 /// A kernel, and what it was compiled for.
@@ -59,14 +59,24 @@ variants! {
 }
 
 variants! {
-    /// The kernels for the product of two matrices of bytes.
+    /// The kernels for the product of two matrices of signed bytes.
     int8_kernels: TensorMap, i8 =
     LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) {
-        int8_128x256: Plain, int8_128x256_gated: Gated, int8_128x256_any: Any, int8_128x256_rotated: Rotated
+        int8_128x256: Plain, int8_128x256_gated: Gated, int8_128x256_any: Any, int8_128x256_rotated: Rotated,
+        int8_128x256_narrowed: Narrowed
     }
     SMALL (threads = 160, minctasm = 2) {
-        int8_64x128: Plain, int8_64x128_gated: Gated, int8_64x128_any: Any, int8_64x128_rotated: Rotated
+        int8_64x128: Plain, int8_64x128_gated: Gated, int8_64x128_any: Any, int8_64x128_rotated: Rotated,
+        int8_64x128_narrowed: Narrowed
     }
+}
+
+variants! {
+    /// The kernels that add the product of two matrices of FP8 to a residual.
+    fp8_kernels: TensorMap, Fp8 =
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { fp8_128x256: Residual }
+    MEDIUM (threads = 384, minctasm = 1, cluster_dim_x = 2) { fp8_128x192: Residual }
+    SMALL (threads = 160, minctasm = 2) { fp8_64x128: Residual }
 }
 
 variants! {

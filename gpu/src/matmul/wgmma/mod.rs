@@ -18,14 +18,13 @@ mod shape;
 mod source;
 
 #[cfg(not(target_os = "cuda"))]
-pub use kernels::{conv_kernels, int8_kernels, matmul_kernels, Variant};
+pub use kernels::{conv_kernels, fp8_kernels, int8_kernels, matmul_kernels, Variant};
 pub use schedule::Schedule;
 pub use shape::Shape;
 pub use source::{Source, Taps};
 
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
-use crate::arch::{block_index, grid_size, thread_index, uniform_warp, WARP};
-use crate::divisor::Divisor;
+use crate::arch::{block_index, thread_index, uniform_warp, WARP};
 use crate::element::Half;
 use crate::epilogue::warp::PIECE_COLUMNS;
 use crate::epilogue::{Epilogue, Form};
@@ -51,22 +50,8 @@ pub struct Pipeline<A> {
     pub schedule: Schedule,
     /// Steps along K in each tile, at least one.
     pub steps: u32,
-    /// Unused unless a step takes several taps.
-    pub lines: Lines,
-}
-
-/// How a step takes several of a convolution's taps from one load.
-///
-/// A pixel's next tap to the right is its neighbour's first. So the rows of `a` are whole lines of the image
-/// with their padding, and each further tap reads the same stage from one row further down. The windows that
-/// start in a line's last rows run over its end, and their results are dropped.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Lines {
-    /// The rows of `a` in a line.
-    pub rows: Divisor,
-    /// The columns of `b` from one tap to the next.
-    pub channels: u32,
+    /// Whether to fetch all of `b` into L2 early, which needs a block for every tile.
+    pub prefetches: bool,
 }
 
 /// The work of the producer thread.
@@ -80,7 +65,7 @@ fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
             full.expect(2 * shape.ring().stage_len);
             unroll!(for tap in 0..shape.taps {
                 let to = b.at((tap * shape.columns + rank * share) * STEP);
-                let (column, depth) = (column + rank * share, p.a.depth(step) + tap * p.lines.channels);
+                let (column, depth) = (column + rank * share, p.a.depth(step, shape.taps, tap));
                 if shape.cluster == 1 {
                     p.b.load(to, column, depth, full);
                 } else {
@@ -109,9 +94,9 @@ fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
                 hopper::prefetch(p.epilogue.bias.at((column + 32 * line).min(p.epilogue.columns - 1)));
             });
         }
-        if row == 0 && shape.cluster == 1 && p.schedule.stacks() == grid_size() {
+        if row == 0 && shape.cluster == 1 && p.prefetches {
             for step in 0..p.steps {
-                p.b.prefetch(column, p.a.depth(step));
+                p.b.prefetch(column, p.a.depth(step, 1, 0));
             }
         }
     }
@@ -121,7 +106,7 @@ fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
 #[inline(always)]
 fn pipeline<A: Source, F: Format, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, form: Form)
 where
-    Sums<FRAGMENTS, F::Sum>: Multiply,
+    Sums<FRAGMENTS, F::Sum>: Multiply<F>,
 {
     let shared = hopper::shared_tiles();
     let ring = Ring::new(shape.ring(), shared);
@@ -152,7 +137,7 @@ where
         if rebalance {
             hopper::claim_registers::<240>();
         }
-        let out = shape.warp_epilogue(&p.epilogue, form, shared, warp).dropping(shape.taps - 1, p.lines.rows);
+        let out = shape.warp_epilogue(&p.epilogue, form, shared, warp).dropping(shape.taps - 1, p.a.line());
         consumer::consume::<A, F, FRAGMENTS>(p, shape, ring, warp, out);
     }
     // No block may leave while another can still arrive at its barriers.

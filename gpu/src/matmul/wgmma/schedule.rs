@@ -7,9 +7,6 @@ use super::Shape;
 use crate::arch::{block_index, grid_size};
 use crate::divisor::Divisor;
 
-/// The stacks in a band, from top to bottom.
-const BAND: u32 = 8;
-
 /// The order of an output's stacks.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -17,19 +14,21 @@ pub struct Schedule {
     stacks: u32,
     stacks_a_band: Divisor,
     whole_bands: u32,
+    band_height: Divisor,
     last_band_height: Divisor,
 }
 
 impl Schedule {
-    /// The schedule for an output of `rows` by `columns`.
-    pub fn new(shape: Shape, rows: u32, columns: u32) -> Self {
+    /// The schedule for an output of `rows` by `columns`, with `band` stacks from a band's top to its bottom.
+    pub fn new(shape: Shape, rows: u32, columns: u32, band: u32) -> Self {
         let height = shape.rows * shape.cluster;
         let (down, across) = ((rows + height - 1) / height, (columns + shape.columns - 1) / shape.columns);
         Self {
             stacks: down * across,
-            stacks_a_band: Divisor::new(BAND * across),
-            whole_bands: down / BAND,
-            last_band_height: Divisor::new(down % BAND),
+            stacks_a_band: Divisor::new(band * across),
+            whole_bands: down / band,
+            band_height: Divisor::new(band),
+            last_band_height: Divisor::new(down % band),
         }
     }
 
@@ -48,12 +47,9 @@ impl Schedule {
     #[inline(always)]
     fn position(&self, stack: u32) -> (u32, u32) {
         let (band, within) = self.stacks_a_band.div_rem(stack);
-        let (across, down) = if band < self.whole_bands {
-            (within / BAND, within % BAND)
-        } else {
-            self.last_band_height.div_rem(within)
-        };
-        (band * BAND + down, across)
+        let height = if band < self.whole_bands { self.band_height } else { self.last_band_height };
+        let (across, down) = height.div_rem(within);
+        (band * self.band_height.get() + down, across)
     }
 }
 
@@ -85,7 +81,7 @@ mod tests {
     #[test]
     fn every_stack_comes_once() {
         for (down, across) in [(1, 1), (7, 3), (8, 1), (9, 5), (35, 12)] {
-            let schedule = Schedule::new(Shape::LARGE, down * 256 - 255, across * 256);
+            let schedule = Schedule::new(Shape::LARGE, down * 256 - 255, across * 256, 8);
             let mut positions: Vec<_> =
                 (0..schedule.stacks()).map(|stack| schedule.position(stack)).collect();
             positions.sort_unstable();

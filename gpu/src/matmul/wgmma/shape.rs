@@ -21,7 +21,7 @@ pub struct Shape {
     pub stages: u32,
     /// The blocks in a cluster.
     pub cluster: u32,
-    /// How many of a convolution's horizontal taps a step takes. See [`Lines`](super::Lines).
+    /// How many of a convolution's horizontal taps a step takes. See [`Taps`](super::Taps).
     pub taps: u32,
 }
 

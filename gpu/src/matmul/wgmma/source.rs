@@ -18,8 +18,10 @@ pub trait Source {
     fn seek(&self, row: u32) -> Self::Cursor;
     /// Starts loading one step.
     fn load(&self, to: Shared<Half>, cursor: Self::Cursor, step: u32, done: Barrier);
-    /// The column of `b` that goes with a step.
-    fn depth(&self, step: u32) -> u32;
+    /// The column of `b` that goes with a step, for number `tap` of the `taps` that it takes.
+    fn depth(&self, step: u32, taps: u32, tap: u32) -> u32;
+    /// The rows that stand for one line of an image. Only steps of several taps need it.
+    fn line(&self) -> Divisor;
 }
 
 impl Source for TensorMap {
@@ -41,13 +43,22 @@ impl Source for TensorMap {
     }
 
     #[inline(always)]
-    fn depth(&self, step: u32) -> u32 {
+    fn depth(&self, step: u32, _taps: u32, _tap: u32) -> u32 {
         step * STEP
+    }
+
+    #[inline(always)]
+    fn line(&self) -> Divisor {
+        Divisor::new(1)
     }
 }
 
 /// The windows of a 2-D convolution. TMA itself walks them and fills in the padding, so a step is one
 /// instruction: up to 64 channels of one tap.
+///
+/// A step may take several taps from that one load, as a pixel's next tap to the right is its neighbour's first.
+/// Then the rows are whole lines of the image with their padding, and each further tap reads the same stage from
+/// one row further down. The windows that start in a line's last rows run over its end, and their results are dropped.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Taps {
@@ -57,9 +68,9 @@ pub struct Taps {
     pub x: Axis,
     /// The vertical axis.
     pub y: Axis,
-    /// The columns of `b` from one tap that TMA loads to the next.
-    pub tap_pitch: u32,
-    /// The input's channels over 64, rounded up.
+    /// The input's channels.
+    pub channels: u32,
+    /// The channels over 64, rounded up.
     pub steps_a_tap: Divisor,
 }
 
@@ -88,8 +99,13 @@ impl Source for Taps {
 
     /// Channels past the last read as zero, which cancels the next tap's weights that meet them.
     #[inline(always)]
-    fn depth(&self, step: u32) -> u32 {
-        let (tap, part) = self.steps_a_tap.div_rem(step);
-        tap * self.tap_pitch + part * STEP
+    fn depth(&self, step: u32, taps: u32, tap: u32) -> u32 {
+        let (load, part) = self.steps_a_tap.div_rem(step);
+        (load * taps + tap) * self.channels + part * STEP
+    }
+
+    #[inline(always)]
+    fn line(&self) -> Divisor {
+        self.x.output
     }
 }

@@ -4,7 +4,7 @@ use gpu::arch::{WARP, hopper::WARPGROUP};
 use gpu::attention::mma;
 use gpu::attention::wgmma::{TILE_QUERIES, resident, streamed};
 
-/// Of a Hopper multiprocessor. Each block also takes 1 KiB for the system.
+/// The shared memory of a Hopper multiprocessor. Each block also takes 1 KiB for the system.
 const SHARED_BYTES: u32 = 228 * 1024;
 
 /// How one head's queries are shared out.

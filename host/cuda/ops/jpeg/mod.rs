@@ -33,7 +33,8 @@ impl HuffmanRung {
 
 impl Gpu {
     /// Decodes JPEG files of any sizes, each to an upright tensor of shape `[height, width, 3]` or to its
-    /// own error. Unlike other launchers, it allocates its outputs and waits for them.
+    /// own error. Unlike other launchers, it allocates its outputs and waits for them. Unlike an
+    /// [`Engine`](crate::Engine), it sets no limit on the memory that the files take together.
     ///
     /// The kernels decode baseline files, and progressive ones that the CPU has rewritten as such, to the same
     /// bytes as Pillow. The CPU decodes the rest, such as CMYK ones, and any with something amiss.

@@ -6,8 +6,8 @@ mod wgmma;
 pub(crate) use tma::{load_box, load_taps};
 pub use tma::{BoxCopy, Tensor, TileRow};
 pub(crate) use wgmma::{
-    begin_multiplies, commit_multiplies, multiply, multiply_fragment, multiply_int8, pin, set_registers,
-    unset, wait_multiplies,
+    begin_multiplies, commit_multiplies, multiply, multiply_fragment, pin, set_registers, unset,
+    wait_multiplies, Numbers,
 };
 pub use wgmma::{Fragment, Multiplication, Ticket, WarpgroupInstruction};
 

@@ -5,7 +5,8 @@
 
 use super::{swizzle, ROW_BYTES};
 use crate::arch::hopper::Accumulator;
-use crate::arch::simulated::warp::{left_operand, product, product_int8};
+use crate::arch::simulated::fp8::fp8_to_f32;
+use crate::arch::simulated::warp::{left_operand, product, product_of_bytes};
 use crate::arch::simulated::{fault, hooks};
 use crate::element::Packet;
 use std::alloc::Layout;
@@ -60,6 +61,14 @@ pub enum WarpgroupInstruction {
     SetRegisters(u32),
 }
 
+/// What the operands' bits stand for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Numbers {
+    Half,
+    Int8,
+    Fp8,
+}
+
 /// `sums[64, N] = a[64, 16] x b`, with tiles named by their addresses.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Multiplication {
@@ -72,8 +81,7 @@ pub struct Multiplication {
     b: u32,
     /// If `b` is `[16, N]` and not `[N, 16]`: the bytes from its first 64 columns to its next.
     b_panels_apart: Option<u32>,
-    /// Whether each f16 of the operands is two signed bytes.
-    int8: bool,
+    numbers: Numbers,
     accumulate: bool,
 }
 
@@ -102,34 +110,38 @@ impl Multiplication {
             None => a[lane][block],
         };
         let fragments = self.columns as usize / 8;
-        if self.int8 {
-            for fragment in 0..fragments {
-                let b = |lane: usize, block| chunk(self.b, 8 * fragment + lane / 4, block).0[lane % 4];
-                for (own, new) in sums.chunks_exact_mut(fragments).zip(product_int8(register, b)) {
-                    let old = own[fragment].map(|sum| if self.accumulate { sum.to_bits() as i32 } else { 0 });
-                    own[fragment] =
-                        std::array::from_fn(|i| f32::from_bits(old[i].wrapping_add(new[i]) as u32));
-                }
-            }
-            return;
-        }
-        let a = left_operand(register);
+        let halves = left_operand(register);
         for fragment in 0..fragments {
-            let mut b = [[0.0; 8]; 16];
-            for i in 0..16 {
-                if let Some(apart) = self.b_panels_apart {
-                    b[i] = chunk(self.b + fragment as u32 / 8 * apart, i, fragment % 8).widen().0;
-                } else {
-                    let (column, half) = (i / 2, i % 2);
-                    let values = chunk(self.b, 8 * fragment + column, half).widen().0;
-                    b[8 * half..].iter_mut().zip(values).for_each(|(row, value)| row[column] = value);
-                }
-            }
-            for (own, new) in sums.chunks_exact_mut(fragments).zip(product(&a, &b)) {
+            let bytes = |lane: usize, block| chunk(self.b, 8 * fragment + lane / 4, block).0[lane % 4];
+            let products = match self.numbers {
+                Numbers::Half => product(&halves, &self.right_operand(fragment, chunk)),
+                Numbers::Int8 => product_of_bytes(register, bytes, |byte| byte as i8 as i32)
+                    .map(|sums| sums.map(|sum| f32::from_bits(sum as u32))),
+                Numbers::Fp8 => product_of_bytes(register, bytes, fp8_to_f32),
+            };
+            for (own, new) in sums.chunks_exact_mut(fragments).zip(products) {
                 let old = if self.accumulate { own[fragment] } else { [0.0; 4] };
-                own[fragment] = std::array::from_fn(|i| old[i] + new[i]);
+                own[fragment] = std::array::from_fn(|i| match self.numbers {
+                    Numbers::Int8 => f32::from_bits(old[i].to_bits().wrapping_add(new[i].to_bits())),
+                    _ => old[i] + new[i],
+                });
             }
         }
+    }
+
+    /// One fragment's columns of a `b` of f16, as `[k][column]`.
+    fn right_operand(&self, fragment: usize, chunk: impl Fn(u32, usize, usize) -> Packet) -> [[f32; 8]; 16] {
+        let mut b = [[0.0; 8]; 16];
+        for i in 0..16 {
+            if let Some(apart) = self.b_panels_apart {
+                b[i] = chunk(self.b + fragment as u32 / 8 * apart, i, fragment % 8).widen().0;
+            } else {
+                let (column, half) = (i / 2, i % 2);
+                let values = chunk(self.b, 8 * fragment + column, half).widen().0;
+                b[8 * half..].iter_mut().zip(values).for_each(|(row, value)| row[column] = value);
+            }
+        }
+        b
     }
 }
 
@@ -171,20 +183,16 @@ fn as_bits<Sum: Accumulator>(sums: &mut [[Sum; 4]]) -> &mut [Fragment] {
 }
 
 #[track_caller]
-pub(crate) fn multiply(sums: &mut [Fragment], a: u64, b: u64, accumulate: bool) {
-    multiply_tiles(sums, [a, b], false, accumulate);
-}
-
-#[track_caller]
-pub(crate) fn multiply_int8(sums: &mut [[i32; 4]], a: u64, b: u64, accumulate: bool) {
-    multiply_tiles(as_bits(sums), [a, b], true, accumulate);
-}
-
-#[track_caller]
-fn multiply_tiles(sums: &mut [Fragment], [a, b]: [u64; 2], int8: bool, accumulate: bool) {
+pub(crate) fn multiply<Sum: Accumulator>(
+    sums: &mut [[Sum; 4]],
+    [a, b]: [u64; 2],
+    numbers: Numbers,
+    accumulate: bool,
+) {
+    let sums = as_bits(sums);
     let (a, b, columns) = (Some(tile_address(a, 32)), tile_address(b, 32), 8 * sums.len() as u32);
     let what =
-        Multiplication { sums: hand_over(sums), columns, a, b, b_panels_apart: None, int8, accumulate };
+        Multiplication { sums: hand_over(sums), columns, a, b, b_panels_apart: None, numbers, accumulate };
     execute(WarpgroupInstruction::Multiply(what), [0; 4]);
 }
 
@@ -192,7 +200,15 @@ fn multiply_tiles(sums: &mut [Fragment], [a, b]: [u64; 2], int8: bool, accumulat
 pub(crate) fn multiply_fragment(sums: &mut [Fragment], a: [u32; 4], b: u64) {
     let (columns, b_panels_apart) = (8 * sums.len() as u32, Some((b as u32 >> 16 & 0x3fff) << 4));
     let (sums, b) = (hand_over(sums), tile_address(b, ROW_BYTES));
-    let what = Multiplication { sums, columns, a: None, b, b_panels_apart, int8: false, accumulate: true };
+    let what = Multiplication {
+        sums,
+        columns,
+        a: None,
+        b,
+        b_panels_apart,
+        numbers: Numbers::Half,
+        accumulate: true,
+    };
     execute(WarpgroupInstruction::Multiply(what), a);
 }
 
