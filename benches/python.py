@@ -8,8 +8,8 @@ jobs read FOLDER's JPEGs through as many links as they need. The sides take turn
 
 import argparse
 import itertools
+import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import ferroclip
 import numpy as np
+from files.sides import run
 
 
 def link(photos: list[Path], folder: Path, count: int) -> list[str]:
@@ -36,15 +37,9 @@ def time_package(model: ferroclip.Model, paths: list[str]) -> float:
 
 
 def time_program(command: list[str], paths: list[str]) -> float:
-    """From the line that names the device to the one that counts the images."""
     with tempfile.TemporaryDirectory() as out:
-        command = [*command, str(Path(paths[0]).parent), "--out", f"{out}/store"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            lines = [(time.perf_counter(), line) for line in process.stderr or []]
-    marks = [at for at, line in lines if line.startswith(("device:", f"{len(paths)} done"))]
-    if process.returncode or len(marks) != 2:
-        raise SystemExit("".join(line for _, line in lines))
-    return marks[1] - marks[0]
+        whole: list[str | Path] = [*command, Path(paths[0]).parent, "--out", f"{out}/store"]
+        return run(whole, sorted(os.sched_getaffinity(0)), len(paths)).seconds
 
 
 def main() -> None:

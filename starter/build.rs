@@ -5,7 +5,10 @@ use std::{env, process::Command};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-env-changed=RUST_CUDA_PREFIX");
-    let prefix = env::var("RUST_CUDA_PREFIX").unwrap_or(env::var("HOME")? + "/.cache/rust-cuda-1.63");
+    let prefix = match env::var("RUST_CUDA_PREFIX") {
+        Ok(prefix) if !prefix.is_empty() => prefix,
+        _ => env::var("HOME")? + "/.cache/rust-cuda-1.63",
+    };
     let ptx = env::var("OUT_DIR")? + "/kernels.ptx";
     let status = Command::new(format!("{prefix}/bin/rust-cuda"))
         .args(["kernels", "compute_75", &ptx])

@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["backend", "simulator"],
     &["input", "resize"],
     &["error", "memory", "panics", "python_json", "vector"],
-    &["path"],
+    &["path", "store_layout"],
 ];
 /// Types that the crate's root hands on from the engine.
 const OF_THE_ENGINE: &[&str] = &[
@@ -32,7 +32,11 @@ const OF_THE_ENGINE: &[&str] = &[
 ];
 
 fn layer(module: &str) -> Option<usize> {
-    let module = if OF_THE_ENGINE.contains(&module) { "engine" } else { module };
+    let module = match module {
+        "Precision" => "model",
+        _ if OF_THE_ENGINE.contains(&module) => "engine",
+        _ => module,
+    };
     LAYERS.iter().position(|layer| layer.contains(&module))
 }
 

@@ -111,7 +111,7 @@ class Library(Program):
     """library.rs, which embeds through the public API and keeps the embeddings in memory."""
 
     def embed(self, inputs: list[Path], cores: list[int], images: int) -> Job:
-        return run([self.path, self.model, *inputs], cores, images)
+        return run([self.path, self.device, self.model, *inputs], cores, images)
 
     def measure(self, files: FileSet, cores: list[int]) -> Figure | None:
         return None if files.in_tars else super().measure(files, cores)

@@ -173,7 +173,7 @@ pub fn softmax(rig: &mut Rig<Matrix>) -> Checked {
         ),
         (
             ", not ",
-            "Divide by the sum over the whole row, from all threads. And `exp(x)` is `exp2(x * LOG2_E)`.",
+            "The maximum and the sum are both over the whole row, from all threads. And `exp(x)` is `exp2(x * LOG2_E)`.",
         ),
         ("its loads", "Each thread should visit only its own columns: every 128th."),
     ];
@@ -193,7 +193,10 @@ pub fn layer_norm(rig: &mut Rig<LayerNorm>) -> Checked {
         ("never reaches", "A thread with no column must still reduce, with a sum of 0."),
         ("within 1 of 1000", "`mean(x²) - mean²` cancels here. Find the mean first, then sum `(x - mean)²`."),
         ("within 0.001 of", "The variance is tiny here: add `p.epsilon` to it, under the root."),
-        (", not ", "Divide both sums by `p.columns`, and let a thread with no column add nothing to either."),
+        (
+            ", not ",
+            "Divide both sums by `p.columns`, let a thread with no column add nothing to either, and end with `gamma` and `beta`.",
+        ),
         ("its loads", "Each thread should visit only its own columns: every 128th."),
     ];
     let cases = [
@@ -264,7 +267,10 @@ pub fn mma_matmul(rig: &mut Rig<HalfMatmul>) -> Checked {
             "out-of-bounds",
             "Rows of `a` and of `b` are `p.depth` long, and rows of `out` are `p.columns` long.",
         ),
-        ("depth of 16", "The blocks of `a` go top left, bottom left, top right, bottom right: down first."),
+        (
+            "depth of 16",
+            "The blocks of `a` go top left, bottom left, top right, bottom right: down first. The sums go across first: `sums[1]` is beside `sums[0]`.",
+        ),
         (", not ", "Each step is 16 further along the rows of `a` and `b`, which start at `top` and `left`."),
         ("its loads", "A lane should load only its own fragments, and leave the products to `mma`."),
     ];
@@ -333,7 +339,7 @@ pub fn attention(rig: &mut Rig<Attention>) -> Checked {
         ),
         (
             ", not ",
-            "Is the score over `sqrt(32)`? Do both the total and the weighted sum fade when the largest grows?",
+            "Is the score over `sqrt(32)`, and `exp(x)` written `exp2(x * LOG2_E)`? Do both the total and the weighted sum fade when the largest grows?",
         ),
         ("its loads", "Find the largest score in the same pass as the sums, not in one before it."),
     ];

@@ -1,31 +1,23 @@
-//! `ferroclip embed --out`, and the progress report that it shares with `index`.
+//! `ferroclip embed --out`, and the steps that it shares with `index`.
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use ferroclip::Engine;
 use ferroclip::unstable::source::Inputs;
 use ferroclip::unstable::{
-    Changed, Store, Tally, Writer, check_model, collect, count_changed, follow_moves, open_writer,
-    precision_of, revision_of, share_rule,
+    Changed, Store, Tally, Writer, collect, count_changed, follow_moves, open_writer, share_rule,
 };
-use indicatif::{HumanDuration, ProgressBar};
 
 use crate::images;
 use crate::options::Shared;
 use crate::output::{self, Failure, Outcome};
-
-const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
-/// A log file gets a line this often in place of a bar.
-const LOG_INTERVAL: Duration = Duration::from_secs(30);
+use crate::progress::{self, counts};
 
 pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
     let engine = match Store::find(out)? {
-        Some(store) => load_model_of(&store, Some(shared.model_name()), shared)?,
+        Some(store) => shared.load_model_of(&store, Some(shared.model_name()))?,
         None => shared.load()?,
     };
     let (writer, inputs) = open(out, &engine, inputs.clone())?;
@@ -43,23 +35,6 @@ pub fn run(inputs: &Inputs, out: &Path, shared: &Shared) -> Outcome {
     let tally = embed(writer, &engine, &inputs, Tally::default())?;
     images::expect_some(&inputs, total(&tally))?;
     conclude(&tally)
-}
-
-/// Loads the model that made `store`. A `name` can say where it is now, but cannot swap it.
-pub fn load_model_of(store: &Store, name: Option<&Path>, shared: &Shared) -> Outcome<Engine> {
-    let name = name.unwrap_or(store.model().name.as_ref());
-    let (patches, precision) =
-        (shared.patches.or(store.model().patches), shared.precision.or(Some(precision_of(store))));
-    let shared = &Shared { patches, precision, ..shared.clone() };
-    let engine = match shared.revision.is_none().then(|| revision_of(store, name)).flatten() {
-        None => shared.load_named(name)?,
-        // If that commit is out of reach, the latest may well be the same model.
-        revision => Shared { revision, ..shared.clone() }
-            .load_named(name)
-            .or_else(|error| shared.load_named(name).map_err(|_| error))?,
-    };
-    check_model(store, &engine)?;
-    Ok(engine)
 }
 
 /// Opens the store in `folder`, in which the rows of moved files follow them to `inputs`. Those come back
@@ -84,7 +59,7 @@ pub fn embed(writer: Writer, engine: &Engine, inputs: &Inputs, tally: Tally) -> 
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         let (tally, bar) = (&tally, &bar);
-        scope.spawn(move || show_progress(bar, tally, inputs, &ended));
+        scope.spawn(move || progress::show(bar, tally, inputs, &ended));
         let _until_the_job_ends = running;
         collect(writer, engine, inputs, tally, |error| bar.suspend(|| output::error(error)))
     })?;
@@ -101,34 +76,4 @@ pub fn conclude(tally: &Tally) -> Outcome {
 
 pub fn total(tally: &Tally) -> u64 {
     counts(tally).iter().sum()
-}
-
-fn counts(Tally { done, skipped, failed }: &Tally) -> [u64; 3] {
-    [done, skipped, failed].map(|count| count.load(Relaxed))
-}
-
-/// The bar leaves out skipped images, which take no time and would spoil its rate.
-fn show_progress(bar: &ProgressBar, tally: &Tally, inputs: &Inputs, ended: &mpsc::Receiver<()>) {
-    let interval = if bar.is_hidden() { LOG_INTERVAL } else { REDRAW_INTERVAL };
-    let (start, estimate) = (Instant::now(), Arc::new(OnceLock::new()));
-    let mut counter = None;
-    while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-        // Counting is a second walk, which a short job is spared and no job waits for.
-        counter.get_or_insert_with(|| {
-            let (inputs, estimate) = (inputs.clone(), Arc::clone(&estimate));
-            thread::spawn(move || estimate.set(inputs.estimate()))
-        });
-        let [done, skipped, failed] = counts(tally);
-        let left = estimate.get().map(|images| images.saturating_sub(done + skipped + failed));
-        if bar.is_hidden() {
-            let rate = (done + failed) as f64 / start.elapsed().as_secs_f64();
-            let time = left.and_then(|left| Duration::try_from_secs_f64(left as f64 / rate).ok());
-            let time = time.map_or(String::new(), |time| format!(", {} left", HumanDuration(time)));
-            output::note(format!("{done} images so far, {rate:.1} a second{time}"));
-        } else {
-            left.inspect(|left| bar.set_length(done + failed + left));
-            bar.set_position(done + failed);
-        }
-    }
-    bar.finish_and_clear();
 }

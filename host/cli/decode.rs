@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ferroclip::Error;
 use ferroclip::unstable::image;
-use ferroclip::unstable::source::{Inputs, Shard};
+use ferroclip::unstable::source::{Inputs, Sample, Shard};
 use rayon::prelude::*;
 
 use crate::output::{self, Outcome};
@@ -19,9 +18,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let inputs = Inputs::new(&args.paths, Shard::default())?;
-    let files: Vec<PathBuf> =
-        inputs.images().map(|found| Ok(found?.origin.name())).collect::<Result<_, Error>>()?;
+    let decode = |Sample { origin, bytes, .. }| match bytes {
+        Some(bytes) => image::decode(&bytes, origin.name()),
+        None => image::open(origin.name()),
+    };
     let start = Instant::now();
-    files.par_iter().try_for_each(|file| image::open(file).map(drop))?;
-    output::json(&serde_json::json!({ "images": files.len(), "seconds": start.elapsed().as_secs_f64() }))
+    let images = inputs
+        .images()
+        .par_bridge()
+        .map(|found| decode(found?).map(|_| 1))
+        .sum::<ferroclip::Result<u64>>()?;
+    output::json(&serde_json::json!({ "images": images, "seconds": start.elapsed().as_secs_f64() }))
 }

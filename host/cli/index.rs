@@ -44,7 +44,7 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
         return Err(Error::File { path: folder, cause: cause.to_string() }.into());
     }
     let engine = match &existing {
-        Some(store) => collect::load_model_of(store, shared.model.as_deref(), shared)?,
+        Some(store) => shared.load_model_of(store, shared.model.as_deref())?,
         None => shared.load()?,
     };
     let inputs = selection.inputs(std::slice::from_ref(&folder), Shard::default())?;

@@ -11,6 +11,7 @@ mod index;
 mod info;
 pub(crate) mod options;
 pub(crate) mod output;
+pub(crate) mod progress;
 pub(crate) mod search;
 mod serve;
 pub(crate) mod tutorial;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use ferroclip::cuda::KernelSet;
-use ferroclip::unstable::text;
+use ferroclip::unstable::{Store, check_model, precision_of, revision_of, text};
 use ferroclip::{DEFAULT_MODEL, Device, Engine, Error, Options, Precision, Result};
 
 use crate::output::note;
@@ -61,8 +61,25 @@ impl Shared {
         self.load_named(self.model_name())
     }
 
+    /// Loads the model that made `store`. A `name` can say where it is now, but cannot swap it.
+    pub fn load_model_of(&self, store: &Store, name: Option<&Path>) -> Result<Engine> {
+        let name = name.unwrap_or(store.model().name.as_ref());
+        let (patches, precision) =
+            (self.patches.or(store.model().patches), self.precision.or(Some(precision_of(store))));
+        let shared = &Self { patches, precision, ..self.clone() };
+        let engine = match shared.revision.is_none().then(|| revision_of(store, name)).flatten() {
+            None => shared.load_named(name)?,
+            // If that commit is out of reach, the latest may well be the same model.
+            revision => Self { revision, ..shared.clone() }
+                .load_named(name)
+                .or_else(|error| shared.load_named(name).map_err(|_| error))?,
+        };
+        check_model(store, &engine)?;
+        Ok(engine)
+    }
+
     /// Opens the model `name`, and says which device it is on.
-    pub fn load_named(&self, name: &Path) -> Result<Engine> {
+    fn load_named(&self, name: &Path) -> Result<Engine> {
         let engine = Engine::load_with(name, &self.options())?;
         match engine.fallback_reason() {
             Some(reason) => note(format!("device: {}, as there is {reason}", engine.device_name())),

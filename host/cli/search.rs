@@ -7,7 +7,6 @@ use ferroclip::Error;
 use ferroclip::unstable::{Hit, Original, Store, Terms, query, search, write_gallery};
 use serde::Serialize;
 
-use crate::collect;
 use crate::options::Shared;
 use crate::output::{self, Outcome, path_text};
 
@@ -62,7 +61,7 @@ struct Line<'a> {
 
 pub fn run(args: Args, shared: &Shared) -> Outcome {
     let store = Store::open(&args.index)?;
-    let engine = collect::load_model_of(&store, shared.model.as_deref(), shared)?;
+    let engine = shared.load_model_of(&store, shared.model.as_deref())?;
     let terms = |texts: &[String], images: &[PathBuf]| Terms {
         texts: texts.into(),
         images: images.iter().map(|path| Original::at(path)).collect(),

@@ -14,7 +14,6 @@ use futures_util::future::select;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::collect::load_model_of;
 use crate::options::Shared;
 use crate::output::{self, Outcome, note};
 
@@ -97,7 +96,7 @@ pub fn run(args: Args, shared: &Shared) -> Outcome {
     // A port that is taken is reported before a long download, but nobody is let in until the model is ready.
     let (socket, address) = bind(&args.host, args.port).map_err(cannot_serve)?;
     let (engine, index) = match args.index.as_deref().map(Store::open).transpose()? {
-        Some(store) => (load_model_of(&store, shared.model.as_deref(), shared)?, Some(store.snapshot()?)),
+        Some(store) => (shared.load_model_of(&store, shared.model.as_deref())?, Some(store.snapshot()?)),
         None => (shared.load()?, None),
     };
     index.iter().flat_map(|rows| rows.warnings()).for_each(output::warning);

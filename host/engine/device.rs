@@ -100,6 +100,11 @@ impl Processor {
         if let Self::Gpu { gpu, .. } = self { Some(gpu) } else { None }
     }
 
+    /// The size of a weight or an activation, in the default precision.
+    pub(super) fn element_bytes(&self) -> usize {
+        if self.gpu().is_some() { size_of::<half::f16>() } else { size_of::<f32>() }
+    }
+
     /// Why [`Device::Auto`] took the CPU, if it did.
     pub fn fallback_reason(&self) -> Option<&str> {
         if let Self::Cpu { fallback_reason } = self { fallback_reason.as_deref() } else { None }

@@ -37,7 +37,7 @@ struct State {
     tasks: VecDeque<(Ticket, Route)>,
     /// Tasks that workers have in hand.
     working: usize,
-    /// Of inputs from the end of their task to the end of their batch.
+    /// Bytes held by inputs from the end of their task to the end of their batch.
     ready_bytes: usize,
     /// The urgent ones come first.
     batches: VecDeque<Batch>,

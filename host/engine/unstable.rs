@@ -58,9 +58,10 @@ impl Engine {
         self.0.definition.image.normalisation().map(Normalisation::mean_and_deviation)
     }
 
-    /// About how many bytes of the device each tower takes: for its weights, and for a full batch.
+    /// About how many bytes of the device each tower takes: for its weights, and for a full batch. In eight
+    /// bits the weights take less than this.
     pub fn memory(&self) -> [[usize; 2]; 2] {
-        let element = if self.gpu().is_some() { size_of::<half::f16>() } else { size_of::<f32>() };
+        let element = self.0.processor.element_bytes();
         let Definition { image, text, .. } = &*self.0.definition;
         [(image, Modality::Image), (text, Modality::Text)].map(|(tower, modality)| {
             let one_input = element * tower.workspace_elements() + tower.pixel_bytes();

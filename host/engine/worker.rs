@@ -24,9 +24,9 @@ pub struct Workers {
     planner: Planner,
     /// For images that have the model's size already.
     planner_of_resized: Planner,
-    /// Of the largest image that goes to the device as it is.
+    /// Pixels in the largest image that goes to the device as it is.
     most_pixels: usize,
-    /// Of the largest decoded image that may wait in memory for its batch.
+    /// Bytes in the largest decoded image that may wait in memory for its batch.
     most_bytes: usize,
     /// A worker takes from this before [`DECODING`] and never the other way round, so no two can wait for
     /// each other.
@@ -39,6 +39,7 @@ impl Workers {
         Self {
             planner: Planner::new(definition.resize),
             planner_of_resized: Planner::unchanged(),
+            // A device pads only with black, so the cores resize for a model that wants another colour.
             most_pixels: if definition.resize.fill() == 0 { most_pixels } else { 0 },
             definition,
             most_bytes: memory / 64,

@@ -10,6 +10,7 @@ use super::row::Location;
 use super::staging::publish;
 use super::{At, Writer, if_present};
 use crate::Result;
+use crate::store_layout::FAILED;
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -30,7 +31,7 @@ impl FailureList {
     /// Opens the shard's list, without the entries that this run `retries`: they are added again if
     /// they fail again.
     pub fn open(writer: &Writer, retries: impl Fn(&Location, bool) -> bool) -> Result<Self> {
-        let path = writer.store.folder.join(format!("failed/failed_{:05}.jsonl", writer.shard));
+        let path = writer.store.folder.join(format!("{FAILED}/{FAILED}_{:05}.jsonl", writer.shard));
         if let Some(old) = if_present(File::open(&path)).at(&path)? {
             let (mut kept, mut any) = (BufWriter::new(writer.staging.file()?), false);
             for bytes in BufReader::new(old).split(b'\n') {

@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::staging::{Staging, sync_folder};
 use super::{At, if_present};
+use crate::store_layout::{FORMAT, MANIFEST};
 use crate::{Error, Result};
 
-const FILE: &str = "manifest.json";
-const FORMAT: &str = "ferroclip-embeddings";
 /// The version of a new store. An older one keeps its own, so the release that made it can still use it.
 const VERSION: u64 = 2;
 
@@ -74,7 +73,7 @@ impl Manifest {
     }
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let path = &folder.join(FILE);
+        let path = &folder.join(MANIFEST);
         let Some(bytes) = if_present(fs::read(path)).at(path)? else { return Ok(None) };
         // The version comes first, as a later one may have other fields.
         let json: serde_json::Value = serde_json::from_slice(&bytes).at(path)?;
@@ -95,7 +94,7 @@ impl Manifest {
 
     /// Does nothing if another shard was first.
     pub fn write_unless_present(&self, folder: &Path, staging: &Staging) -> Result<()> {
-        let path = &folder.join(FILE);
+        let path = &folder.join(MANIFEST);
         let mut file = staging.file()?;
         writeln!(file, "{}", serde_json::to_string_pretty(self).at(path)?).at(path)?;
         file.as_file().sync_all().at(path)?;

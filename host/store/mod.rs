@@ -35,11 +35,9 @@ pub use table::Detail;
 pub use writer::Writer;
 
 use crate::error::At;
+use crate::store_layout::PRIVATE_FOLDER;
 use crate::{Error, Result};
 use manifest::Manifest;
-
-/// Locks, unfinished files and whatever else is of no use to a reader.
-const PRIVATE_FOLDER: &str = ".ferroclip";
 
 /// A store that exists.
 #[derive(Clone, Debug)]

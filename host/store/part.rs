@@ -28,10 +28,10 @@ pub(super) struct PartFile {
     extension: &'static str,
 }
 
-pub(super) const IMAGES: PartFile = PartFile { name: "img_emb", extension: ".npy" };
-pub(super) const TEXTS: PartFile = PartFile { name: "text_emb", extension: ".npy" };
+pub(super) const IMAGES: PartFile = PartFile { name: crate::store_layout::IMAGES, extension: ".npy" };
+pub(super) const TEXTS: PartFile = PartFile { name: crate::store_layout::TEXTS, extension: ".npy" };
 /// Written last and removed first: a part exists if this file does.
-pub(super) const METADATA: PartFile = PartFile { name: "metadata", extension: ".parquet" };
+pub(super) const METADATA: PartFile = PartFile { name: crate::store_layout::METADATA, extension: ".parquet" };
 pub(super) const FILES: [PartFile; 3] = [METADATA, TEXTS, IMAGES];
 
 impl PartFile {

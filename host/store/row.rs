@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::fields::{self, Fields};
+pub use crate::input::source::Stamp;
 use crate::path::{escape, path_text};
 
 /// The names of our own columns, in the order of [`Row::cells`].
@@ -60,47 +61,6 @@ impl Row {
 
     pub(super) fn text_bytes(&self) -> usize {
         self.cells().into_iter().flatten().map(str::len).sum()
-    }
-}
-
-/// The size and modification time of an image or its tar, then those of its caption and JSON, and last
-/// the first file's inode: `SIZE@TIME SIZE@TIME #INODE@BIRTH`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp(pub String);
-
-impl Stamp {
-    /// All but the inode. While this stays the same, so does the image.
-    pub fn times(&self) -> &str {
-        self.0.split(" #").next().unwrap_or_default()
-    }
-
-    /// [`Self::times`] without the checksum of the image's row in a folder's metadata.
-    pub(crate) fn of_files(&self) -> &str {
-        let times = self.times();
-        times.rsplit_once(' ').filter(|(_, last)| last.contains('#')).map_or(times, |(files, _)| files)
-    }
-
-    /// The sizes alone, which a copy keeps.
-    pub(crate) fn sizes(&self) -> Vec<&str> {
-        self.times().split(' ').filter_map(|file| file.split('@').next()).collect()
-    }
-
-    /// The size and modification time of the image or its tar alone.
-    pub fn file_time(&self) -> &str {
-        self.0.split(' ').next().unwrap_or_default()
-    }
-
-    /// The inode, with its time of birth if the file system keeps that. Version 1 has none.
-    pub fn inode(&self) -> Option<&str> {
-        Some(self.0.split_once(" #")?.1)
-    }
-
-    /// As a store of `version` holds it.
-    pub(super) fn in_version(mut self, version: u64) -> Self {
-        if version == 1 {
-            self.0.truncate(self.times().len());
-        }
-        self
     }
 }
 

@@ -108,7 +108,7 @@ def as_rgb(pixels: NDArray[Any]) -> NDArray[np.uint8]:
         case (height, width) | (height, width, 1):
             return pixels.reshape(height, width, 1).repeat(3, axis=2)
         case (_, _, 4):
-            # Onto white, rounded as a file's transparency is.
+            # Onto white, rounded as host/input/image/alpha.rs rounds a file's transparency.
             darkness = (255 - pixels[..., :3]).astype(np.uint16) * pixels[..., 3:]
             return (255 - (darkness + 127) // 255).astype(np.uint8)
     raise ValueError(

@@ -224,6 +224,13 @@ fn metadata_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn metadata_in_any_case_describes_images_that_are_named_one_by_one() {
+    let sandbox = folder_with("Metadata.CSV", b"file_name,text\na.png,a cat\n");
+    sandbox.run("embed in/a.png in/Metadata.CSV --out out").counts(1, 0, 0);
+    assert_eq!(cells(&sandbox, "caption"), json!([["a cat"]]));
+}
+
+#[test]
 fn a_csv_column_is_typed_only_where_that_is_no_guess() {
     let csv = "file_name;a;b;c;d;e\na.png;NaN;1.234;0,5;NA;\u{2212}2\nsub/b.png;0.125;7;2;NA;3\n";
     let sandbox = folder_with("metadata.csv", csv);

@@ -9,7 +9,7 @@ use cust::sys::*;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
-pub const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+pub const LIBRARY: &str = "libcuda.so.1";
 
 static DRIVER: LazyLock<Option<libloading::Library>> = LazyLock::new(|| {
     // SAFETY: the driver's initialisers have no preconditions.

@@ -23,13 +23,13 @@ const MIN_THREADS: usize = 4;
 const MAX_THREADS: usize = 8;
 
 /// What is left to do for a sample.
-pub(super) enum Job {
+pub(super) enum Pending {
     Done(Found),
     Loose(Loose),
     Packed(Packed),
 }
 
-impl Job {
+impl Pending {
     /// The bytes that it is known to bring. How long a loose image's sidecars are shows only later.
     fn bytes(&self) -> u64 {
         match self {
@@ -43,7 +43,7 @@ impl Job {
         }
     }
 
-    /// Does the job, unless it would bring more than `room` bytes beyond the known ones.
+    /// Does the sample, unless it would bring more than `room` bytes beyond the known ones.
     fn run_within(self, room: &mut u64) -> Self {
         match self {
             Self::Loose(image) => image.describe(room).map_or(Self::Loose(image), Self::Done),
@@ -61,31 +61,35 @@ impl Job {
 }
 
 pub(super) struct Queue {
-    jobs: Vec<Job>,
+    samples: Vec<Pending>,
     bytes: u64,
     /// The weight of the batches that the consumer has not handed back.
     queued: u64,
     pool: rayon::ThreadPool,
     /// Takes, in order, each batch's weight and the channel on which it will arrive.
-    batches: Sender<(u64, Receiver<Vec<Job>>)>,
+    batches: Sender<(u64, Receiver<Vec<Pending>>)>,
     handed_back: Receiver<u64>,
 }
 
 impl Queue {
     /// Breaks once nobody listens.
-    pub fn push(&mut self, job: Job) -> ControlFlow<()> {
-        self.bytes += job.bytes();
-        self.jobs.push(job);
-        if self.jobs.len() < BATCH_SAMPLES && self.bytes < BATCH_BYTES { Continue(()) } else { self.flush() }
+    pub fn push(&mut self, sample: Pending) -> ControlFlow<()> {
+        self.bytes += sample.bytes();
+        self.samples.push(sample);
+        if self.samples.len() < BATCH_SAMPLES && self.bytes < BATCH_BYTES {
+            Continue(())
+        } else {
+            self.flush()
+        }
     }
 
     /// Closes the batch in hand, and waits until the queue has room for it.
     pub fn flush(&mut self) -> ControlFlow<()> {
-        if self.jobs.is_empty() {
+        if self.samples.is_empty() {
             return Continue(());
         }
-        let (jobs, bytes) = (std::mem::take(&mut self.jobs), std::mem::take(&mut self.bytes));
-        let is_finished = jobs.iter().all(|job| matches!(job, Job::Done(_)));
+        let (samples, bytes) = (std::mem::take(&mut self.samples), std::mem::take(&mut self.bytes));
+        let is_finished = samples.iter().all(|sample| matches!(sample, Pending::Done(_)));
         let weight = bytes.max(if is_finished { FINISHED_BATCH_WEIGHT } else { BATCH_BYTES });
         while self.queued > 0 && self.queued + weight > QUEUE_BYTES {
             let Ok(weight) = self.handed_back.recv() else { return Break(()) };
@@ -96,13 +100,13 @@ impl Queue {
         let (done, arrival) = channel();
         self.pool.spawn(move || {
             let mut room = weight - bytes;
-            done.send(jobs.into_iter().map(|job| job.run_within(&mut room)).collect()).ok();
+            done.send(samples.into_iter().map(|sample| sample.run_within(&mut room)).collect()).ok();
         });
         self.batches.send((weight, arrival)).map_or(Break(()), Continue)
     }
 }
 
-/// The results of the jobs that `produce` queues, on a thread of its own.
+/// The results of the samples that `produce` queues, on a thread of its own.
 pub(super) fn read_ahead(
     produce: impl FnOnce(&mut Queue) -> ControlFlow<()> + Send + 'static,
 ) -> impl Iterator<Item = Found> + Send {
@@ -111,7 +115,7 @@ pub(super) fn read_ahead(
     // A batch that panics never arrives, and the consumer says so.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).panic_handler(drop).build();
     let pool = pool.expect("threads can start");
-    let mut queue = Queue { jobs: Vec::new(), bytes: 0, queued: 0, pool, batches, handed_back };
+    let mut queue = Queue { samples: Vec::new(), bytes: 0, queued: 0, pool, batches, handed_back };
     let mut producer = Some(thread::spawn(move || {
         produce(&mut queue)?;
         queue.flush()
@@ -127,8 +131,8 @@ pub(super) fn read_ahead(
         in_hand = weight;
         Some(arrival.recv().expect("reading a batch does not panic"))
     };
-    // The few jobs that their batch had no room for are done as they are asked for.
-    std::iter::from_fn(next_batch).flatten().map(Job::finish)
+    // The few samples that their batch had no room for are done as they are asked for.
+    std::iter::from_fn(next_batch).flatten().map(Pending::finish)
 }
 
 #[cfg(test)]
@@ -154,7 +158,7 @@ mod tests {
                     let (origin, json) = (origin("".as_ref()), Some(vec![0; size as usize]));
                     let sample =
                         Sample { origin, bytes: None, caption: None, json, stamp: number.to_string() };
-                    queue.push(Job::Done(Ok(sample)))
+                    queue.push(Pending::Done(Ok(sample)))
                 })
             });
             let mut taken = 0;
@@ -175,11 +179,12 @@ mod tests {
         let json = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&json, [b' '; 1000]).unwrap();
         let sidecars = [None, Some(json.path().into()), None];
-        let job =
-            || Job::Loose(Loose { origin: origin(json.path()), sidecars: sidecars.clone(), record: None });
+        let sample = || {
+            Pending::Loose(Loose { origin: origin(json.path()), sidecars: sidecars.clone(), record: None })
+        };
         let mut room = 2500;
-        let jobs = [(); 3].map(|()| job().run_within(&mut room));
-        assert!(matches!(jobs, [Job::Done(_), Job::Done(_), Job::Loose(_)]));
-        assert!(jobs.into_iter().all(|job| job.finish().unwrap().json.unwrap().len() == 1000));
+        let samples = [(); 3].map(|()| sample().run_within(&mut room));
+        assert!(matches!(samples, [Pending::Done(_), Pending::Done(_), Pending::Loose(_)]));
+        assert!(samples.into_iter().all(|sample| sample.finish().unwrap().json.unwrap().len() == 1000));
     }
 }

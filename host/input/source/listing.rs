@@ -7,10 +7,8 @@ use std::{fs, io};
 
 use super::content;
 use super::name::{self, Role};
+use crate::store_layout;
 
-/// What a store puts in its folder, which may lie among the photos or even be their folder.
-const STORE_ENTRIES: [&str; 6] = ["manifest.json", "img_emb", "text_emb", "metadata", "failed", ".ferroclip"];
-const STORE_FORMAT: &str = "\"ferroclip-embeddings\"";
 const MAX_MANIFEST_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +67,7 @@ impl Listing {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let (name, kind) = (entry.file_name(), Kind::of(&entry)?);
-            is_store |= name == STORE_ENTRIES[0] && kind == Kind::File && is_manifest(&entry.path());
+            is_store |= name == store_layout::MANIFEST && kind == Kind::File && is_manifest(&entry.path());
             let name = name.as_bytes();
             let role = match Role::of(name) {
                 Role::Unnamed if kind == Kind::File => content::role(&entry.path()).unwrap_or(Role::Other),
@@ -81,7 +79,7 @@ impl Listing {
             listing.names.extend(name);
         }
         if is_store {
-            entries.retain(|entry| !STORE_ENTRIES.iter().any(|&name| listing.name(entry) == name));
+            entries.retain(|entry| !store_layout::ENTRIES.iter().any(|&name| listing.name(entry) == name));
         }
         entries
             .sort_unstable_by_key(|entry| listing.name(entry).as_bytes().split_at(entry.stem_length.into()));
@@ -95,5 +93,6 @@ impl Listing {
 
 fn is_manifest(path: &Path) -> bool {
     let is_small = path.metadata().is_ok_and(|file| file.len() <= MAX_MANIFEST_BYTES);
-    is_small && fs::read_to_string(path).is_ok_and(|text| text.contains(STORE_FORMAT))
+    is_small
+        && fs::read_to_string(path).is_ok_and(|text| text.contains(&format!("{:?}", store_layout::FORMAT)))
 }

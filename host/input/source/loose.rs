@@ -27,10 +27,7 @@ impl Loose {
     /// A record is stamped by its content, so that editing one line changes one image.
     fn join(&self, mut stamps: Vec<String>, image: &fs::Metadata) -> String {
         if let Some(record) = &self.record {
-            let [caption, json] =
-                [&record.caption, &record.json].map(|text| text.as_deref().unwrap_or_default());
-            let [caption, json] = [caption, json].map(|text| crc32fast::hash(text.as_bytes()));
-            stamps.push(format!("{}#{caption:08x}{json:08x}", record.bytes()));
+            stamps.push(super::stamp::of_record(record));
         }
         with_inode(stamps.join(" "), image)
     }

@@ -43,6 +43,7 @@ pub use origin::Origin;
 use origin::STANDARD_INPUT;
 pub(crate) use origin::{absolute, came_from_pipe};
 pub use shard::{Shard, ShareRule};
+pub use stamp::Stamp;
 pub(crate) use stamp::{stamp, with_inode};
 use walk::Walk;
 pub(crate) use walk::{Entry, Trees};
@@ -226,7 +227,7 @@ pub(crate) fn describes_images(file: &Path) -> bool {
 
 /// Whether a folder has a `metadata.csv` or a `metadata.jsonl`.
 pub(crate) fn has_metadata(folder: &Path) -> bool {
-    metadata::FILE_NAMES.iter().any(|name| folder.join(name).is_file())
+    !metadata::names_in(folder).is_empty()
 }
 
 fn too_large(limit: u64) -> io::Error {

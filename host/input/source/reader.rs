@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::thread::{self, ScopedJoinHandle};
 
-use super::ahead::{Job, Queue};
+use super::ahead::{Pending, Queue};
 use super::archive::{Archive, Request};
 use super::left_out::{LeftOut, files_in};
 use super::walk::{Entry, Walk};
@@ -86,17 +86,17 @@ impl Reader<'_> {
             Step::Opening(thread) => {
                 match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
                     Ok(archive) => self.unpack(archive)?,
-                    Err(failure) => self.queue.push(Job::Done(Err(failure)))?,
+                    Err(failure) => self.queue.push(Pending::Done(Err(failure)))?,
                 }
             }
             Step::Met(Entry::Image(image)) if (self.wanted)(&image.origin) => {
                 self.queue.push(if self.described {
-                    Job::Loose(image)
+                    Pending::Loose(image)
                 } else {
-                    Job::Done(Ok(image.bare()))
+                    Pending::Done(Ok(image.bare()))
                 })?;
             }
-            Step::Met(Entry::Failed(failure)) => self.queue.push(Job::Done(Err(failure)))?,
+            Step::Met(Entry::Failed(failure)) => self.queue.push(Pending::Done(Err(failure)))?,
             Step::Met(Entry::Excluded(origin)) => self.left_out.excluded += files_in(&origin.file),
             Step::Met(Entry::Unread(origin)) => self.left_out.pass_over(origin.file.as_os_str().as_bytes()),
             Step::Met(Entry::Image(_) | Entry::Folder(_) | Entry::Archive(_)) => {}

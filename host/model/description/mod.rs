@@ -132,7 +132,7 @@ pub struct BottleneckWeights {
 /// A convolution, and the batch norm that follows it.
 #[derive(Clone)]
 pub struct ConvolutionWeights {
-    /// Of the input.
+    /// Channels in the convolution's input.
     pub channels: usize,
     /// Its inputs are in (channel, y, x) order.
     pub layer: LinearWeights,

@@ -34,7 +34,7 @@ use self::plan::Plan;
 use self::stream::Bytes;
 pub(super) use self::unpack::Packed;
 use self::unpack::{Fetch, Unpacker};
-use super::ahead::Job;
+use super::ahead::Pending;
 use super::content::Content;
 use super::left_out::LeftOut;
 use super::name::{self, Role};
@@ -50,13 +50,13 @@ pub(super) struct Request<'a> {
     pub exclusions: &'a Exclusions,
     /// Is asked once about each image, in order.
     pub wanted: &'a dyn Fn(&Origin) -> bool,
-    pub emit: &'a mut dyn FnMut(Job) -> ControlFlow<()>,
+    pub emit: &'a mut dyn FnMut(Pending) -> ControlFlow<()>,
     pub left_out: &'a mut LeftOut,
 }
 
 impl Request<'_> {
     fn fail(&mut self, origin: &Origin, cause: impl ToString) -> ControlFlow<()> {
-        (self.emit)(Job::Done(Err(origin.failure(cause))))
+        (self.emit)(Pending::Done(Err(origin.failure(cause))))
     }
 }
 
@@ -148,11 +148,10 @@ impl Archive {
                 }
             }
         };
-        // What comes from a pipe with no name is known by its content, and so never changes.
         Ok((
             contents,
             if origin.is_nameless() {
-                "0@0.000000000".into()
+                super::stamp::UNCHANGING.into()
             } else {
                 with_inode(stamp(&metadata), &metadata)
             },
@@ -175,7 +174,7 @@ impl Archive {
                     |origin: &Origin| origin.member.as_ref().is_some_and(|name| links.contains(name));
                 read_only(origin, true, &is_link, &mut |found| match &found {
                     Err(failure) if !is_link(&failure.origin) => Continue(()),
-                    _ => (request.emit)(Job::Done(found)),
+                    _ => (request.emit)(Pending::Done(found)),
                 })
             }
             Contents::Parquet(data_set) => data_set.read(&origin, &stamp, request),
@@ -192,7 +191,7 @@ impl Archive {
                 if !(request.wanted)(&origin) {
                     return Continue(());
                 }
-                (request.emit)(Job::Done(Ok(Sample {
+                (request.emit)(Pending::Done(Ok(Sample {
                     origin,
                     bytes: Some(bytes),
                     caption: None,

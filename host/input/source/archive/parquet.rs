@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 use super::Request;
 use super::cell::{Image, to_json};
 use crate::input::image::Decoder;
-use crate::input::source::ahead::Job;
+use crate::input::source::ahead::Pending;
 use crate::input::source::name::IMAGE_EXTENSIONS;
 use crate::input::source::record::{Record, caption_column};
 use crate::input::source::{Origin, Sample};
@@ -237,7 +237,7 @@ impl Rows<'_, '_> {
                             [&record.caption, &record.json].map(|text| text.clone().map(Vec::from));
                         let sample =
                             Sample { origin, bytes: Some(bytes), caption, json, stamp: self.stamp.into() };
-                        (self.request.emit)(Job::Done(Ok(sample)))?;
+                        (self.request.emit)(Pending::Done(Ok(sample)))?;
                     }
                 }
             }

@@ -14,7 +14,7 @@ use super::Request;
 use super::plan::{Fate, Plan};
 use super::scan::{Location, Members, Span, scan};
 use super::stream::Bytes;
-use crate::input::source::ahead::Job;
+use crate::input::source::ahead::Pending;
 use crate::input::source::name::Role;
 use crate::input::source::sidecars::{self, Sidecars};
 use crate::input::source::{Found, Origin, Sample, too_large};
@@ -192,9 +192,12 @@ impl Unpacker<'_, '_> {
         let [caption, json, label] = sidecars.map(|index| index.map(&mut sidecar).transpose());
         let pieces = || Ok::<_, String>((image?, [caption?, json?, label?]));
         match pieces() {
-            Ok((image, sidecars)) => {
-                (self.request.emit)(Job::Packed(Packed { origin, stamp: self.stamp.into(), image, sidecars }))
-            }
+            Ok((image, sidecars)) => (self.request.emit)(Pending::Packed(Packed {
+                origin,
+                stamp: self.stamp.into(),
+                image,
+                sidecars,
+            })),
             Err(cause) => self.request.fail(&origin, cause),
         }
     }

@@ -5,6 +5,7 @@ mod csv;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use super::{name, read_limited};
 use crate::input::text::{decode_text, is_blank};
 use crate::{memory, python_json};
 
-pub(super) const FILE_NAMES: [&str; 2] = ["metadata.csv", "metadata.jsonl"];
+const FILE_NAMES: [&str; 2] = ["metadata.csv", "metadata.jsonl"];
 /// The rows may come in any order, so all are held in memory.
 const MAX_BYTES: usize = 1 << 30;
 /// About how much more memory than its file a table of short rows takes, and as much again for the job.
@@ -115,6 +116,20 @@ impl Metadata {
 
 pub(super) fn is_metadata(file_name: &[u8]) -> bool {
     FILE_NAMES.iter().any(|known| file_name.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+/// The names of a folder's metadata files, in whatever case they were saved.
+pub(super) fn names_in(folder: &Path) -> Vec<OsString> {
+    let mut names = match folder.read_dir() {
+        Ok(entries) => Vec::from_iter(
+            entries.flatten().map(|entry| entry.file_name()).filter(|name| is_metadata(name.as_bytes())),
+        ),
+        // A folder that cannot be listed may still let its files be read.
+        Err(_) => FILE_NAMES.map(OsString::from).into(),
+    };
+    names.retain(|name| folder.join(name).is_file());
+    names.sort();
+    names
 }
 
 /// `file_name`, also as people type it: `File name`, `filename`.

@@ -18,10 +18,10 @@ impl Walk<'_> {
         let folder = file.parent().unwrap_or(file);
         if !self.beside_named.contains_key(folder) {
             let mut tables = Vec::new();
-            for name in metadata::FILE_NAMES {
+            for name in metadata::names_in(folder) {
                 let table =
-                    Origin { given: given.with_file_name(name), file: folder.join(name), member: None };
-                if table.file.is_file() && !self.inputs.exclusions.cover_named(&table) {
+                    Origin { given: given.with_file_name(&name), file: folder.join(name), member: None };
+                if !self.inputs.exclusions.cover_named(&table) {
                     tables.extend(self.read_metadata(table, true)?.transpose());
                 }
             }
