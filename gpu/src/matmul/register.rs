@@ -74,8 +74,10 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, form: Form, slices: Shared<
 
     let mut sums = Registers::<Chunk, 8>::splat(Chunk::splat(0.0));
     let mut next = (fetch(&p.a, &a_row, fetched_k), fetch(&p.b, &b_row, fetched_k));
-    let mut start = 0;
-    while start < p.b.columns {
+    // Where this thread's chunk starts in K, which also tells the slice. A counter for each would take f32
+    // past 128 registers, and a multiprocessor would then hold one block, not two.
+    let mut start = fetched_k;
+    while start / DEPTH * DEPTH < p.b.columns {
         let buffer = slices.at(start / DEPTH % 2 * 2 * SLICE);
         let (a, b) = (buffer.slice(0, SLICE), buffer.slice(SLICE, SLICE));
         unroll!(for k in 0..8 {
@@ -86,7 +88,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, form: Form, slices: Shared<
         sync_block();
 
         start += DEPTH;
-        next = (fetch(&p.a, &a_row, start + fetched_k), fetch(&p.b, &b_row, start + fetched_k));
+        next = (fetch(&p.a, &a_row, start), fetch(&p.b, &b_row, start));
         let (a, b) = (a.at(down), b.at(across));
         unroll!(for k in 0..DEPTH {
             add_outer_product(&mut sums, f32::load_chunk(a, step(k)), f32::load_chunk(b, step(k)));
