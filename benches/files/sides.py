@@ -20,7 +20,7 @@ from .sets import FileSet
 
 LOADERS = Path(__file__).resolve().parent.parent / "peers/loaders.py"
 # About how much longer the long job is than the short one.
-EXTRA_SECONDS = 4
+EXTRA_SECONDS = 2
 # A peer that takes longer than these has hung.
 COMPILE_SECONDS, TURN_SECONDS = 300, 60
 
