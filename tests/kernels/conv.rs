@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         epilogues<T>,
         few_channels<T>,
         whole_chunks_of_channels,
+        either_side_of_half_a_tile,
         many_tiles,
         pixels,
         shared_taps,
@@ -117,6 +118,12 @@ fn few_channels<T: Float>(rig: &mut Rig) -> Result<()> {
         rig,
         [conv(2, &[rows, [12, 2, 2, 0, 1]], [4, 8, 1]), conv(2, &[[30, 8, 1, 0, 1]], [4, 8, 1])],
     )
+}
+
+/// Up to 64 output channels, Ampere runs Turing's kernel.
+fn either_side_of_half_a_tile(rig: &mut Rig) -> Result<()> {
+    let axes = [[7, 3, 2, 1, 1], [9, 3, 1, 2, 2]];
+    check_all::<f16>(rig, [64, 72].map(|outputs| conv(2, &axes, [24, outputs, 1])))
 }
 
 /// What Hopper reads through TMA: 32 channels or more, in whole chunks, with each of its tile widths.
