@@ -9,7 +9,7 @@ use gpu::epilogue::Squares;
 use gpu::matmul::wgmma::Shape;
 
 pub fn cases() -> Vec<Case> {
-    cases![products, narrowed_results, fp8_products, rounded_rows, wrong_arguments]
+    cases![products, narrowed_results, fp8_products, rounded_rows, profiled_work, wrong_arguments]
 }
 
 /// Each kernel set with tensor cores, and each of its rungs for bytes.
@@ -54,6 +54,18 @@ fn products(rig: &mut Rig) -> Result<()> {
             // Rounded to f16 after the bias, and after the activation.
             assert_within(2.0 * tolerance::<f16>(), &out, &expected, context);
         }
+    }
+    Ok(())
+}
+
+/// The kernels move bytes in pairs, but a profile counts each.
+fn profiled_work(rig: &mut Rig) -> Result<()> {
+    let ((a, _), (b, _)) = (bytes(rig, [3, 32])?, bytes(rig, [8, 32])?);
+    let (columns, mut out) = (rig.gpu.zeros(&[8, 2])?, rig.gpu.zeros(&[3, 8])?);
+    for (gpu, rung) in rungs(rig, 8) {
+        let launches =
+            gpu.profile(|| gpu.matmul_int8(rung, [&a, &b], &columns, Epilogue::new(), &mut out))?;
+        assert_eq!((launches[0].work.shape, launches[0].work.flops), ([3, 8, 32], 1536.0), "{rung:?}");
     }
     Ok(())
 }

@@ -199,6 +199,7 @@ impl Gpu {
             epilogue,
             groups: convolution.groups as u32,
             a_bytes: input.bytes(),
+            packed: 1,
         })
     }
 

@@ -50,7 +50,7 @@ impl Gpu {
     }
 
     fn launch_unfolded(&self, conv: &CheckedConv<u8, f16, 2>, unfolded: &mut Tensor<f16>) -> Result<()> {
-        let Checked { a: patches, b, epilogue, groups, a_bytes } = *conv;
+        let Checked { a: patches, b, epilogue, groups, a_bytes, packed } = *conv;
         assert!(groups == 1 && b.columns.is_multiple_of(8), "rows are whole packets of one group");
         unfolded.reshape(&[patches.rows as usize, b.columns as usize])?;
         let (kernel, packets) = (unfold_patches(), b.columns / 8);
@@ -63,6 +63,6 @@ impl Gpu {
         unsafe { self.launch(kernel, grid.moving(a_bytes + unfolded.bytes()), &p) }?;
 
         let a = Matrix { data: p.out, rows: patches.rows, columns: b.columns };
-        self.launch_best_matmul::<f16>(&Checked { a, b, epilogue, groups, a_bytes: unfolded.bytes() })
+        self.launch_best_matmul::<f16>(&Checked { a, b, epilogue, groups, a_bytes: unfolded.bytes(), packed })
     }
 }

@@ -91,6 +91,6 @@ impl Gpu {
         // The kernels move two bytes as one f16.
         let pairs = |data, rows: usize| Matrix { data, rows: rows as u32, columns: k as u32 / 2 };
         let (a, b) = (pairs(self.view(a)?.cast(), m), pairs(self.view(b)?.cast(), n));
-        Ok(Checked { a, b, epilogue, groups: 1, a_bytes: m * k })
+        Ok(Checked { a, b, epilogue, groups: 1, a_bytes: m * k, packed: 2 })
     }
 }

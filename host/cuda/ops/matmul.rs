@@ -106,6 +106,7 @@ impl Gpu {
             epilogue: epilogue.bind(self, Operation::Matmul, k, out)?,
             groups: 1,
             a_bytes: a.bytes(),
+            packed: 1,
         })
     }
 

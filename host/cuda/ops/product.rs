@@ -18,6 +18,8 @@ pub struct Checked<A, T> {
     pub groups: u32,
     /// The size of the tensor behind `a`.
     pub a_bytes: usize,
+    /// The values in each element of `a` and `b`: two if they are bytes.
+    pub packed: usize,
 }
 
 impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
@@ -27,11 +29,12 @@ impl<A: Copy + 'static, T: Copy + 'static> Checked<A, T> {
     }
 
     pub fn work(&self) -> Work {
-        let shape @ [m, n, k] = [self.epilogue.rows, self.b.rows, self.b.columns].map(|size| size as usize);
+        let [m, n, k] = [self.epilogue.rows, self.b.rows, self.b.columns].map(|size| size as usize);
         let outputs = if self.epilogue.residual.is_some() { 2 } else { 1 };
         let result_bytes = if self.epilogue.fp8_scale > 0.0 { 1 } else { size_of::<T>() };
         let bytes = self.a_bytes + n * k * size_of::<T>() + outputs * m * n * result_bytes;
-        Work { flops: 2.0 * (m * n) as f64 * k as f64, bytes: bytes as f64, shape }
+        let depth = k * self.packed;
+        Work { flops: 2.0 * (m * n) as f64 * depth as f64, bytes: bytes as f64, shape: [m, n, depth] }
     }
 
     /// Launches a rung that gives each block one tile.
