@@ -251,7 +251,7 @@ fn with_longest_runs<T, const AXES: usize>(mut windows: Windows<T, AXES>, groups
 }
 
 /// Whether Ampere's kernel would fill half a tile or more with copies of the weights' last row. Turing's is then
-/// quicker: its loads go through L1, which `cp.async` passes by.
+/// quicker, probably because its loads go through L1, which `cp.async` passes by.
 fn is_narrow(conv: &CheckedConv<f16, f16, 2>) -> bool {
     conv.a.has_whole_packets() && conv.b.rows <= mma::TILE[1] / 2
 }
