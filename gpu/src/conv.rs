@@ -86,6 +86,11 @@ impl<T: Element, const AXES: usize> Operand for Windows<T, AXES> {
     }
 
     #[inline(always)]
+    fn rows(&self) -> u32 {
+        self.rows
+    }
+
+    #[inline(always)]
     fn row(&self, row: u32, group: u32) -> WindowOffset<AXES> {
         let mut corner = WindowOffset { position: Registers::splat(0), index: group * self.channels.get() };
         let mut rest = row.min(self.rows - 1);

@@ -174,8 +174,8 @@ impl Pixel {
         const EIGHTS: u32 = 0x4800_4800;
         const MINUS_NINES: u32 = 0xc880_c880;
         let pair = |i: u32| {
-            let two = (bytes >> (16 * i)) as u32;
-            arch::add_halves(two & 0xff | (two & 0xff00) << 8 | EIGHTS, MINUS_NINES)
+            let (four, order) = ((bytes >> (i / 2 * 32)) as u32, if i % 2 == 0 { 0x7150 } else { 0x7352 });
+            arch::add_halves(arch::pick_bytes(four, EIGHTS, order), MINUS_NINES)
         };
         Packet([pair(0), pair(1), pair(2), pair(3)])
     }

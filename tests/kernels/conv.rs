@@ -120,7 +120,7 @@ fn few_channels<T: Float>(rig: &mut Rig) -> Result<()> {
     )
 }
 
-/// Up to 64 output channels, Ampere runs Turing's kernel.
+/// The rest of the tile is loaded from rows that stand in for the missing weights.
 fn either_side_of_half_a_tile(rig: &mut Rig) -> Result<()> {
     let axes = [[7, 3, 2, 1, 1], [9, 3, 1, 2, 2]];
     check_all::<f16>(rig, [64, 72].map(|outputs| conv(2, &axes, [24, outputs, 1])))
@@ -176,7 +176,8 @@ fn pixels(rig: &mut Rig) -> Result<()> {
     axes.push([9, 3, 2, 1, 1]);
     axes.extend(rig.large.then_some([224, 16, 16, 0, 1]));
     for axis in axes {
-        let conv = conv(3, &[axis, axis], [3, 24, 1]);
+        // The kernel that unfolds patches takes four images at a time.
+        let conv = conv(5, &[axis, axis], [3, 24, 1]);
         let steps = Steps::random(rig);
         check_pixels_on(kernel_sets::<f16>(rig), rig, &conv, steps)?;
         check_pixels_on(vec![rig.gpu.clone()], rig, &conv, ONLY_BIAS)?;

@@ -33,9 +33,17 @@ pub struct Spot {
     pub column: u32,
     /// Columns from this one on are not written.
     pub end: u32,
+    /// Rows from this one on are not written, even if the output has them.
+    pub bottom: u32,
 }
 
 impl Spot {
+    /// A spot with no bottom but the output's.
+    #[inline(always)]
+    pub fn new(row: u32, column: u32, end: u32) -> Self {
+        Self { row, column, end, bottom: u32::MAX }
+    }
+
     /// The spot so many pieces down and across.
     #[inline(always)]
     pub fn plus(self, down: u32, across: u32) -> Self {
@@ -232,10 +240,10 @@ impl<'a> WarpEpilogue<'a> {
 
     /// Activates and writes out a slot value by value, for widths that are no multiple of 8.
     #[inline(always)]
-    pub fn write_ragged(self, slot: u32, Spot { row, column, end }: Spot) {
+    pub fn write_ragged(self, slot: u32, Spot { row, column, end, bottom }: Spot) {
         for pass in 0..8 * PIECE_COLUMNS / WARP {
             let (y, x) = (pass / 2, pass % 2 * WARP + lane());
-            if row + y < self.epilogue.rows && column + x < end {
+            if row + y < self.epilogue.rows.min(bottom) && column + x < end {
                 self.epilogue.finish(
                     row + y,
                     column + x,
@@ -259,6 +267,6 @@ impl<'a> WarpEpilogue<'a> {
             let (lines, within) = line.div_rem(row);
             (row - lines * count, within + count < line.get())
         });
-        (row, column, kept & (row < self.epilogue.rows) & (column < spot.end))
+        (row, column, kept & (row < self.epilogue.rows.min(spot.bottom)) & (column < spot.end))
     }
 }

@@ -149,7 +149,7 @@ fn write_out<A, F: Mma>(
 ) {
     let own = warp::shared_len(slots, 64);
     let out = WarpEpilogue::new(&p.epilogue, form, shared.slice(warp() * own, own), slots);
-    let spot = Spot { row: tile.row + warp() / 2 * 64, column: tile.column + warp() % 2 * 64, end: tile.end };
+    let spot = Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end);
     let scales = out.prepare::<8, 8>(spot.row, spot.column);
     unroll!(for i in 0..4 {
         let [top, bottom] = out.affine::<F, 8>(&sums[i], 0, [scales[2 * i], scales[2 * i + 1]]);

@@ -29,6 +29,8 @@ pub trait Operand {
 
     /// The memory that [`Operand::locate`] indexes.
     fn data(&self) -> Global<Self::Element>;
+    /// How many rows there are, at least one.
+    fn rows(&self) -> u32;
     /// Prepares a row as a convolution's `group` sees it. Those past the end repeat the last.
     fn row(&self, row: u32, group: u32) -> Self::Row;
     /// Prepares any column, even one past the end.
@@ -74,6 +76,11 @@ impl<T: Element> Operand for Matrix<T> {
     #[inline(always)]
     fn data(&self) -> Global<T> {
         self.data
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> u32 {
+        self.rows
     }
 
     #[inline(always)]

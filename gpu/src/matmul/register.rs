@@ -29,37 +29,37 @@ pub const TILE: [u32; 2] = [SIDE, SIDE];
 
 kernel! {
     /// `a x bᵀ`, with 64 sums in each thread's registers.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn matmul_register<T: Float>(p: &Product<Matrix<T>, T>) {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
     /// The same, with a ReLU after the residual.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn matmul_register_rectified(p: &Product<Matrix<Half>, Half>) {
         multiply(p, Form::Rectified, shared![f32; SLICES]);
     }
 
     /// The same, with rotary positions.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn matmul_register_rotated(p: &Product<Matrix<Half>, Half>) {
         multiply(p, Form::Rotated, shared![f32; SLICES]);
     }
 
     /// A convolution of rank 1 or 2.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn conv_register<T: Float>(p: &Product<Windows<T, 2>, T>) {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
     /// A convolution of any rank.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn conv_nd_register<T: Float>(p: &Product<Windows<T, MAX_RANK>, T>) {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
     /// A convolution of an image's bytes.
-    #[launch("basic", threads = 256)]
+    #[launch("basic", threads = 256, minctasm = 2)]
     pub fn conv_pixels_register(p: &Product<Windows<Pixel, 2>, Half>) {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
@@ -74,10 +74,8 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, form: Form, slices: Shared<
 
     let mut sums = Registers::<Chunk, 8>::splat(Chunk::splat(0.0));
     let mut next = (fetch(&p.a, &a_row, fetched_k), fetch(&p.b, &b_row, fetched_k));
-    // Where this thread's chunk starts in K, which also tells the slice. A counter for each would take f32
-    // past 128 registers, and a multiprocessor would then hold one block, not two.
-    let mut start = fetched_k;
-    while start / DEPTH * DEPTH < p.b.columns {
+    let mut start = 0;
+    while start < p.b.columns {
         let buffer = slices.at(start / DEPTH % 2 * 2 * SLICE);
         let (a, b) = (buffer.slice(0, SLICE), buffer.slice(SLICE, SLICE));
         unroll!(for k in 0..8 {
@@ -88,7 +86,7 @@ fn multiply<A: Operand, T: Float>(p: &Product<A, T>, form: Form, slices: Shared<
         sync_block();
 
         start += DEPTH;
-        next = (fetch(&p.a, &a_row, start), fetch(&p.b, &b_row, start));
+        next = (fetch(&p.a, &a_row, start + fetched_k), fetch(&p.b, &b_row, start + fetched_k));
         let (a, b) = (a.at(down), b.at(across));
         unroll!(for k in 0..DEPTH {
             add_outer_product(&mut sums, f32::load_chunk(a, step(k)), f32::load_chunk(b, step(k)));
@@ -135,10 +133,13 @@ fn fetch<A: Operand>(operand: &A, row: &A::Row, start: u32) -> Chunk {
     values
 }
 
+/// Every other row runs backwards, so that each product shares an operand with the one before. The multiprocessor
+/// keeps that one at hand, and so waits less often for two registers of the same bank.
 #[inline(always)]
 fn add_outer_product(sums: &mut Registers<Chunk, 8>, a: Chunk, b: Chunk) {
     unroll!(for i in 0..8 {
-        unroll!(for j in 0..8 {
+        unroll!(for turn in 0..8 {
+            let j = if i % 2 == 0 { turn } else { 7 - turn };
             sums[i][j] += a[i] * b[j];
         });
     });

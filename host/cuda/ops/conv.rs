@@ -8,9 +8,8 @@ use gpu::arch::hopper::Corners;
 use gpu::conv::{Axis, MAX_RANK, Windows};
 use gpu::divisor::Divisor;
 use gpu::matmul::wgmma::{self, Shape, Taps};
-use gpu::matmul::{Matrix, Operand, mma, register};
+use gpu::matmul::{Matrix, mma, register};
 use gpu::registers::Registers;
-use gpu::tensor_cores::Generation;
 
 /// How a convolution's window moves. Each list has a value for each spatial axis, or one for all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -159,7 +158,6 @@ impl Gpu {
         match conv.typed().zip(generation) {
             Some((half, generation)) => match corners(half).filter(|_| self.kernels() == KernelSet::Hopper) {
                 Some(corners) => self.launch_wgmma_conv(half, input.shape()[0], &corners),
-                None if is_narrow(half) => half.launch_mma(self, Generation::Turing, mma::conv),
                 None => half.launch_mma(self, generation, mma::conv),
             },
             None => conv.launch(self, register::conv_register(), register::TILE, 0),
@@ -248,12 +246,6 @@ fn with_longest_runs<T, const AXES: usize>(mut windows: Windows<T, AXES>, groups
     let offsets = steps.fold(windows.channels.get() | windows.image_pitch, |all, step| all | step);
     windows.run = [8, 2].into_iter().find(|&run| offsets.is_multiple_of(run)).unwrap_or(1);
     windows
-}
-
-/// Whether Ampere's kernel would fill half a tile or more with copies of the weights' last row. Turing's is then
-/// quicker, probably because its loads go through L1, which `cp.async` passes by.
-fn is_narrow(conv: &CheckedConv<f16, f16, 2>) -> bool {
-    conv.a.has_whole_packets() && conv.b.rows <= mma::TILE[1] / 2
 }
 
 /// The windows' corners, if TMA's im2col mode can walk them and wgmma is worth its 64-channel steps.

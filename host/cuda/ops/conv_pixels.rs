@@ -6,7 +6,7 @@ use crate::Result;
 use crate::cuda::{Convolution, Epilogue, Gpu, Grid, KernelSet, Tensor, f16};
 use gpu::divisor::Divisor;
 use gpu::matmul::{Matrix, mma, register};
-use gpu::unfold::{THREAD_ROWS, Unfold, unfold_patches};
+use gpu::unfold::{THREAD_IMAGES, Unfold, unfold_patches};
 
 impl Gpu {
     /// [`Gpu::conv`] over one or two axes of pixels, where a byte `p` stands for `(p - 128) / 128`.
@@ -54,11 +54,11 @@ impl Gpu {
         assert!(groups == 1 && b.columns.is_multiple_of(8), "rows are whole packets of one group");
         unfolded.reshape(&[patches.rows as usize, b.columns as usize])?;
         let (kernel, packets) = (unfold_patches(), b.columns / 8);
-        let grid = Grid::new(
-            (patches.rows.div_ceil(THREAD_ROWS) * packets).div_ceil(kernel.threads),
-            kernel.threads,
-        );
-        let p = Unfold { patches, packets: Divisor::new(packets), out: self.view(unfolded)? };
+        let rows_an_image = Divisor::new(patches.axes.0.iter().map(|axis| axis.output.get()).product());
+        let images = patches.rows / rows_an_image.get();
+        let threads = images.div_ceil(THREAD_IMAGES) * rows_an_image.get() * packets;
+        let grid = Grid::new(threads.div_ceil(kernel.threads), kernel.threads);
+        let p = Unfold { patches, rows_an_image, packets: Divisor::new(packets), out: self.view(unfolded)? };
         // SAFETY: `locate` keeps loads inside the input, and each thread writes its own packets of rows that are there.
         unsafe { self.launch(kernel, grid.moving(a_bytes + unfolded.bytes()), &p) }?;
 

@@ -170,7 +170,7 @@ impl Gpu {
         let form = Form::of(&product.epilogue);
         let unknown = || Error::Invalid(format!("matmul: there is no {form:?} kernel for {wanted:?}"));
         let variant = product.choose(self, variants).ok_or_else(unknown)?;
-        let a = self.matrix_map(product.a, variant.shape.rows)?;
+        let a = self.matrix_map(product.a, variant.shape.height(product.a.rows))?;
         product.launch_wgmma(self, variant, a, product.a.columns.div_ceil(wgmma::STEP))
     }
 }

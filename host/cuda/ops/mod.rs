@@ -21,6 +21,7 @@ pub(super) mod resize;
 mod rows;
 mod scan;
 mod transpose;
+mod wgmma_plan;
 
 pub use attention::Attention;
 pub use batch_norm::BatchNorm;

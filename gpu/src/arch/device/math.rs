@@ -133,11 +133,22 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     chosen
 }
 
+/// Four of the eight bytes of `low` and `high`. Each hex digit of `order` numbers one, from 0 to 7.
+#[inline(always)]
+pub fn pick_bytes(low: u32, high: u32, order: u32) -> u32 {
+    let picked;
+    // SAFETY: registers only.
+    unsafe {
+        asm!(
+            "prmt.b32 {}, {}, {}, {};",
+            out(reg32) picked, in(reg32) low, in(reg32) high, in(reg32) order, options(pure, nomem),
+        )
+    };
+    picked
+}
+
 /// A word's bytes in reverse order, as one instruction. `u32::swap_bytes` compiles to seven.
 #[inline(always)]
 pub fn swap_bytes(word: u32) -> u32 {
-    let swapped;
-    // SAFETY: registers only.
-    unsafe { asm!("prmt.b32 {}, {}, 0, 0x0123;", out(reg32) swapped, in(reg32) word, options(pure, nomem)) };
-    swapped
+    pick_bytes(word, 0, 0x0123)
 }

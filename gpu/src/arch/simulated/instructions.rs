@@ -197,6 +197,13 @@ pub fn select(condition: bool, a: f32, b: f32) -> f32 {
     }
 }
 
+/// Four of the eight bytes of `low` and `high`. Each hex digit of `order` numbers one, from 0 to 7.
+#[inline]
+pub fn pick_bytes(low: u32, high: u32, order: u32) -> u32 {
+    let bytes = (u64::from(high) << 32 | u64::from(low)).to_le_bytes();
+    u32::from_le_bytes([0, 4, 8, 12].map(|shift| bytes[(order >> shift & 0xf) as usize]))
+}
+
 /// A word's bytes in reverse order.
 pub fn swap_bytes(word: u32) -> u32 {
     word.swap_bytes()

@@ -76,6 +76,18 @@ pub fn put<const CHUNKS: usize>(slab: Slab<CHUNKS>, packets: Packets<CHUNKS>) {
     });
 }
 
+/// The row to load for `row`, of an operand with `rows`. Past the end any will do, as its results are dropped. But
+/// `cp.async` passes L1 by, so if all took the last, every block would queue for the same few lines of L2.
+#[inline(always)]
+fn stand_in(row: u32, rows: u32) -> u32 {
+    let below_rows = (u32::MAX >> 1) >> rows.leading_zeros();
+    if row < rows {
+        row
+    } else {
+        row & below_rows
+    }
+}
+
 /// A thread's way through one operand.
 pub struct Loader<'a, O: Operand, const CHUNKS: usize> {
     operand: &'a O,
@@ -89,9 +101,10 @@ where
     #[inline(always)]
     pub fn new(operand: &'a O, first_row: u32, group: u32) -> Self {
         let (first_row, apart) = (first_row + thread_index() / CHUNKS as u32, SIDE / CHUNKS as u32);
-        let mut rows = Registers::splat(operand.row(first_row, group));
+        let row = |row: u32| operand.row(stand_in(row, operand.rows()), group);
+        let mut rows = Registers::splat(row(first_row));
         unroll!(for i in 0..CHUNKS as u32 - 1 {
-            rows[i + 1] = operand.row(first_row + (i + 1) * apart, group);
+            rows[i + 1] = row(first_row + (i + 1) * apart);
         });
         Self { operand, rows }
     }

@@ -87,7 +87,10 @@ pub fn consume<A, F: Format, const FRAGMENTS: usize>(
 {
     let mut previous = None::<Results<FRAGMENTS>>;
     for (row, column) in p.schedule.tiles(shape) {
-        let spot = Spot { row: row + 16 * warp, column, end: p.epilogue.columns };
+        let mut spot = Spot::new(row + 16 * warp, column, p.epilogue.columns);
+        if shape.is_trimmed() {
+            spot.bottom = row + p.schedule.height(shape);
+        }
         let mut steps = Steps::<F, FRAGMENTS>::new(shape, &mut ring, warp, p.steps);
         if let Some(results) = &previous {
             // The last turn is the wait for this tile's scales and biases.

@@ -40,9 +40,9 @@ pub const STEP: u32 = 64;
 pub struct Pipeline<A> {
     /// `[N, K]`, in boxes of `columns / cluster` rows.
     pub b: TensorMap,
-    /// `[M, K]`, in boxes of `rows` rows.
+    /// `[M, K]`, in boxes of a tile's [height](Shape::height).
     pub a: A,
-    /// The residual, in boxes of a tile's rows. Unused if there is none.
+    /// The residual, in boxes of the same height. Unused if there is none.
     pub residual: TensorMap,
     /// `[M, N]`
     pub epilogue: Epilogue<Half>,
@@ -58,11 +58,13 @@ pub struct Pipeline<A> {
 #[inline(always)]
 fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
     let (rank, share) = (block_index() % shape.cluster, shape.columns / shape.cluster);
+    // A trimmed tile leaves stale rows in the stage. They only make rows of sums that are never written.
+    let stage_bytes = 2 * (shape.ring().stage_len - (shape.rows - p.schedule.height(shape)) * STEP);
     for (row, column) in p.schedule.tiles(shape) {
         let cursor = p.a.seek(row);
         for step in 0..p.steps {
             let (full, [a, b]) = (ring.wait_until_empty(), shape.operands(ring));
-            full.expect(2 * shape.ring().stage_len);
+            full.expect(stage_bytes);
             unroll!(for tap in 0..shape.taps {
                 let to = b.at((tap * shape.columns + rank * share) * STEP);
                 let (column, depth) = (column + rank * share, p.a.depth(step, shape.taps, tap));

@@ -46,6 +46,22 @@ impl Shape {
         1024 + 2 * (self.ring().shared_len() + self.consumer_warps() * self.epilogue_len())
     }
 
+    /// Whether its tiles are cut down to share an output's rows evenly. Only the lowest are: they serve outputs
+    /// of a few tiles, which take as long as their slowest tile takes to load.
+    pub const fn is_trimmed(self) -> bool {
+        self.rows == Self::TINY.rows
+    }
+
+    /// The rows that each tile loads and writes, of an output with `rows`. So 257 make five tiles of 52, not four
+    /// of 64 and one that lies almost wholly outside the matrix.
+    pub const fn height(self, rows: u32) -> u32 {
+        if !self.is_trimmed() {
+            return self.rows;
+        }
+        let tiles = (rows + self.rows - 1) / self.rows;
+        (rows + tiles - 1) / tiles
+    }
+
     /// The rows of `a` in a stage. Later taps reach past the tile's, and `b` must start at a multiple of 8.
     pub const fn loaded_rows(self) -> u32 {
         (self.rows + self.taps - 1 + 7) / 8 * 8
