@@ -24,8 +24,8 @@ pub use shape::Shape;
 pub use source::{Source, Taps};
 
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
-use crate::arch::{block_index, thread_index, uniform_warp, WARP};
-use crate::element::Half;
+use crate::arch::{block_index, block_size, thread_index, uniform_warp, WARP};
+use crate::element::{Half, Packet};
 use crate::epilogue::warp::PIECE_COLUMNS;
 use crate::epilogue::{Epilogue, Form};
 use crate::ring::Ring;
@@ -58,7 +58,6 @@ pub struct Pipeline<A> {
 #[inline(always)]
 fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
     let (rank, share) = (block_index() % shape.cluster, shape.columns / shape.cluster);
-    // A trimmed tile leaves stale rows in the stage. They only make rows of sums that are never written.
     let stage_bytes = 2 * (shape.ring().stage_len - (shape.rows - p.schedule.height(shape)) * STEP);
     for (row, column) in p.schedule.tiles(shape) {
         let cursor = p.a.seek(row);
@@ -104,6 +103,20 @@ fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
     }
 }
 
+/// wgmma reads all of a tile's rows, so the block gives those that are trimmed off zeros, once and for all.
+#[inline(always)]
+fn clear_trimmed_rows(shape: Shape, height: u32, mut ring: Ring) {
+    let mut index = height * STEP + 8 * thread_index();
+    while index < shape.rows * STEP {
+        for _ in 0..shape.stages {
+            ring.operands().store(index, Packet::ZERO);
+            ring.advance();
+        }
+        index += 8 * block_size();
+    }
+    hopper::publish_shared();
+}
+
 /// `FRAGMENTS` is `shape.columns / 8`.
 #[inline(always)]
 fn pipeline<A: Source, F: Format, const FRAGMENTS: usize>(p: &Pipeline<A>, shape: Shape, form: Form)
@@ -117,6 +130,9 @@ where
         p.a.warm_up();
         p.b.warm_up();
         ring.init(1, shape.consumer_warps());
+    }
+    if shape.is_trimmed() {
+        clear_trimmed_rows(shape, p.schedule.height(shape), ring);
     }
     ring.sync();
     // Not the producer's work, so that it cannot hold up the first loads.
