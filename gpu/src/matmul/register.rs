@@ -52,8 +52,8 @@ kernel! {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
 
-    /// A convolution of any rank.
-    #[launch("basic", threads = 256, minctasm = 2)]
+    /// A convolution of any rank. It would spill if it were held to two blocks' share of the registers.
+    #[launch("basic", threads = 256)]
     pub fn conv_nd_register<T: Float>(p: &Product<Windows<T, MAX_RANK>, T>) {
         multiply(p, Form::Any, shared![f32; SLICES]);
     }
