@@ -103,6 +103,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn floats(&self, values: &[f32]) -> Result<Self::Floats>;
     /// A copy of this layer.
     fn int8_layer(&self, layer: &Int8Layer) -> Result<Self::Int8Linear>;
+    /// Whether it can multiply in FP8.
+    fn has_fp8(&self) -> bool;
     /// A copy of the layer that `make` gives, if the back end has FP8.
     fn fp8_layer(&self, make: impl FnOnce() -> Fp8Layer) -> Result<Option<Self::Fp8Linear>>;
 

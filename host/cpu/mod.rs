@@ -57,6 +57,10 @@ impl Backend for Cpu {
         Ok(int8::widen(layer))
     }
 
+    fn has_fp8(&self) -> bool {
+        false
+    }
+
     fn fp8_layer(&self, _: impl FnOnce() -> Fp8Layer) -> Result<Option<Infallible>> {
         Ok(None)
     }

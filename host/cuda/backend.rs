@@ -127,10 +127,14 @@ impl Backend for Gpu {
         })
     }
 
+    fn has_fp8(&self) -> bool {
+        self.kernels() == KernelSet::Hopper
+    }
+
     fn fp8_layer(&self, make: impl FnOnce() -> Fp8Layer) -> Result<Option<Fp8Linear>> {
         let upload =
             |Fp8Layer { bytes, input_scale }| Ok(Fp8Linear { bytes: self.int8_layer(&bytes)?, input_scale });
-        (self.kernels() == KernelSet::Hopper).then(make).map(upload).transpose()
+        self.has_fp8().then(make).map(upload).transpose()
     }
 
     fn reserve_matrix(&self, capacity: usize) -> Result<Matrix> {

@@ -59,11 +59,12 @@ pub struct Pooled<'a, B: Backend> {
 }
 
 impl<B: Backend> Encoder<B> {
-    /// Given a `basis`, the stream is in that, and all but the first layers read it in eight bits.
+    /// Given a `basis`, the stream is in that, and most matmuls read it in eight bits.
     pub fn load(backend: &B, weights: &TowerWeights, basis: Option<&Basis>) -> Result<Self> {
         let layers = weights.layers.par_iter().enumerate().map(|(index, layer)| {
-            let precision =
-                basis.map_or(LayerPrecision::F16, |_| LayerPrecision::in_eight_bits(weights, index));
+            let precision = basis.map_or(LayerPrecision::F16, |_| {
+                LayerPrecision::in_eight_bits(weights, index, backend.has_fp8())
+            });
             Layer::load(backend, layer, basis, precision)
         });
         let turns = rotary::turns(weights)
@@ -143,22 +144,21 @@ impl<B: Backend> Layer<B> {
         let up = Dense::read(&mlp.up).with_outputs(hidden).after_norm(&mlp.norm).reading(basis);
         let down = down.centred().writing(basis).with_inputs(hidden);
 
-        let normed =
-            |layer: Dense, norm: &NormWeights| match basis.filter(|_| precision != LayerPrecision::F16) {
-                Some(basis) => {
-                    let rounding = Rounding::after_norm(&norm.gamma.values(), &norm.beta.values(), basis);
-                    layer.upload_int8(backend, &rounding).map(Normed::Int8)
-                }
-                None => layer.upload(backend).map(Normed::Float),
-            };
+        let normed = |layer: Dense, norm: &NormWeights, in_bytes: bool| match basis.filter(|_| in_bytes) {
+            Some(basis) => {
+                let rounding = Rounding::after_norm(&norm.gamma.values(), &norm.beta.values(), basis);
+                layer.upload_int8(backend, &rounding).map(Normed::Int8)
+            }
+            None => layer.upload(backend).map(Normed::Float),
+        };
         let in_fp8 = match precision {
             LayerPrecision::Int8AndFp8 => backend.fp8_layer(|| down.in_fp8(up.reach()))?,
             _ => None,
         };
         Ok(Self {
-            qkv: normed(qkv, norm)?,
+            qkv: normed(qkv, norm, precision >= LayerPrecision::Int8Qkv)?,
             out: out.centred().writing(basis).upload(backend)?,
-            up: normed(up, &mlp.norm)?,
+            up: normed(up, &mlp.norm, precision >= LayerPrecision::Int8)?,
             down: match in_fp8 {
                 Some(layer) => Down::Fp8(layer),
                 None => Down::Float(down.upload(backend)?),

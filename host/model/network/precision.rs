@@ -14,8 +14,8 @@ pub enum Precision {
     /// f16 with sums in f32 on a GPU, and f32 on the CPU.
     #[default]
     F16,
-    /// Signed bytes for the two matmuls that read the residual stream, in each layer but the first two. On
-    /// `hopper`, an image tower's last MLPs also end in FP8. It needs no calibration.
+    /// Signed bytes for each layer's two matmuls that read the residual stream, but for some in the first two
+    /// layers. On `hopper`, an image tower's last MLPs also end in FP8. It needs no calibration.
     Int8,
 }
 
@@ -34,28 +34,33 @@ impl Precision {
     }
 }
 
-/// How much of one layer is in eight bits.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How much of one layer is in eight bits, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub(super) enum LayerPrecision {
     F16,
-    /// The matmuls that read the stream are in signed bytes.
+    /// The matmul for queries, keys and values is in signed bytes.
+    Int8Qkv,
+    /// So is the MLP's first.
     Int8,
-    /// The MLP's second matmul is in FP8 too, if the back end has that.
+    /// The MLP's second matmul is in FP8 too.
     Int8AndFp8,
 }
 
 impl LayerPrecision {
     /// For layer `index` of a tower in eight bits. The earlier a rounding, the more the layers after it magnify it.
-    pub(super) fn in_eight_bits(tower: &TowerWeights, index: usize) -> Self {
-        const SPARED_LAYERS: usize = 2;
+    pub(super) fn in_eight_bits(tower: &TowerWeights, index: usize, has_fp8: bool) -> Self {
+        const EARLY_LAYERS: usize = 2;
         let layers = tower.layers.len();
+        let is_early = index < EARLY_LAYERS.min(layers / 2);
         // A text is often a lone query, which would lose accuracy and gain no speed.
         let takes_fp8 =
             tower.config.activation.is_gated() && !matches!(tower.input, InputWeights::Tokens { .. });
         match index {
-            _ if index < SPARED_LAYERS.min(layers / 2) => Self::F16,
+            // The trained SigLIPs stay above cosine 0.998 with FP8 or with these layers' QKV in bytes, but not with both.
+            _ if is_early && has_fp8 => Self::F16,
+            _ if is_early => Self::Int8Qkv,
             // Of twelve layers, six in FP8 would take a trained SigLIP 2 below cosine 0.998.
-            _ if index >= layers * 7 / 12 && takes_fp8 => Self::Int8AndFp8,
+            _ if index >= layers * 7 / 12 && takes_fp8 && has_fp8 => Self::Int8AndFp8,
             _ => Self::Int8,
         }
     }
