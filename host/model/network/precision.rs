@@ -42,7 +42,7 @@ pub(super) enum LayerPrecision {
     Int8Qkv,
     /// So is the MLP's first.
     Int8,
-    /// The MLP's second matmul is in FP8 too.
+    /// The MLP's second matmul is in FP8 too, if the back end has that.
     Int8AndFp8,
 }
 
@@ -60,7 +60,7 @@ impl LayerPrecision {
             _ if is_early && has_fp8 => Self::F16,
             _ if is_early => Self::Int8Qkv,
             // Of twelve layers, six in FP8 would take a trained SigLIP 2 below cosine 0.998.
-            _ if index >= layers * 7 / 12 && takes_fp8 && has_fp8 => Self::Int8AndFp8,
+            _ if index >= layers * 7 / 12 && takes_fp8 => Self::Int8AndFp8,
             _ => Self::Int8,
         }
     }
