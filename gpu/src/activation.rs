@@ -123,9 +123,14 @@ pub fn gated<T: Float, V: Values>((a, b): (f32, f32), values: &mut V) {
     });
 }
 
-/// [`gated`] times `scale`, in f16 and two values at a time. That halves the work, and is precise enough for FP8.
+/// [`gated`] times `scale`, in f16 and two values at a time. That halves the work, and is precise enough
+/// beside numbers of eight bits.
 #[inline(always)]
-pub fn gated_halves((a, b): (f32, f32), scale: f32, Packet(pairs): Packet) -> Packet {
+pub fn gated_halves<const N: usize>(
+    (a, b): (f32, f32),
+    scale: f32,
+    packets: Registers<Packet, N>,
+) -> Registers<Packet, N> {
     let twice = |value: f32| arch::pack_halves(value, value);
     let gate = |x: u32| {
         // With `b` first, an `x²` that overflows never meets a `b` of zero.
@@ -133,7 +138,10 @@ pub fn gated_halves((a, b): (f32, f32), scale: f32, Packet(pairs): Packet) -> Pa
         let half = multiply_halves(x, twice(0.5 * scale));
         multiply_add_halves(half, arch::tanh_halves(y), half)
     };
-    Packet(Registers(pairs).map(gate).0)
+    packets.map(
+        #[inline(always)]
+        |Packet(pairs)| Packet(Registers(pairs).map(gate).0),
+    )
 }
 
 /// The exact GELU to within 3e-5, far inside the error of `fast_tanh`, at half the cost of an erf. The

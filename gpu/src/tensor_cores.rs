@@ -4,7 +4,7 @@
 //! bytes take the place of one, and its [`Format`] decides how they are multiplied.
 
 use crate::arch::hopper::Accumulator;
-use crate::arch::{self, unpack_halves};
+use crate::arch::{self, pack_halves, unpack_halves};
 use crate::element::{Fp8, Half};
 
 /// The GPUs that a kernel is compiled for. It is a constant there, so tests of it fold away.
@@ -20,38 +20,65 @@ pub enum Generation {
 pub trait Format: Copy {
     /// What their products add up in.
     type Sum: Accumulator;
+    /// Whether its products err so much more than f16 does that the epilogue may calculate in f16.
+    const IS_ROUGH: bool = false;
 
-    /// A sum with its row's scale, and with the word that the epilogue holds as its column's bias.
-    fn affine(sum: Self::Sum, row_scale: f32, column: f32) -> f32;
+    /// Rearranges two neighbouring columns' biases for [`Self::affine`], once for all of a tile's rows.
+    #[inline(always)]
+    fn pair_up(biases: [f32; 2]) -> [f32; 2] {
+        biases
+    }
+
+    /// Two neighbouring sums with their row's scale and their columns' biases, as a pair of f16.
+    fn affine(sums: [Self::Sum; 2], row_scale: f32, biases: [f32; 2]) -> u32;
 }
 
 impl Format for Half {
     type Sum = f32;
 
     #[inline(always)]
-    fn affine(sum: f32, row_scale: f32, bias: f32) -> f32 {
-        sum * row_scale + bias
+    fn affine([a, b]: [f32; 2], row_scale: f32, [left, right]: [f32; 2]) -> u32 {
+        pack_halves(a * row_scale + left, b * row_scale + right)
     }
 }
 
+/// In eight bits, each column has a scale too. It shares the bias's word, as two f16 values, so that the epilogue
+/// needs no more shared memory.
 impl Format for Fp8 {
     type Sum = f32;
 
-    /// Each column has a scale too. It shares the bias's word, as two f16 values, so that the epilogue needs
-    /// no more shared memory.
     #[inline(always)]
-    fn affine(sum: f32, row_scale: f32, column: f32) -> f32 {
-        let (column_scale, bias) = unpack_halves(column.to_bits());
-        sum * row_scale * column_scale + bias
+    fn affine([a, b]: [f32; 2], row_scale: f32, [left, right]: [f32; 2]) -> u32 {
+        let finish = |sum: f32, column: f32| {
+            let (column_scale, bias) = unpack_halves(column.to_bits());
+            sum * row_scale * column_scale + bias
+        };
+        pack_halves(finish(a, left), finish(b, right))
     }
 }
 
+/// Sums of bytes are divided by this to fit into f16, and their columns' scales make up for it. After a layernorm,
+/// they are at most 127 times the depth.
+const SHRINK: f32 = 1024.0;
+
+/// Its columns are as [`Fp8`]'s. Its tiles are done in half the time of f16's, so the epilogue has to be quick.
 impl Format for i8 {
     type Sum = i32;
+    const IS_ROUGH: bool = true;
+
+    /// Both scales in one word, and both biases in the other.
+    #[inline(always)]
+    fn pair_up([left, right]: [f32; 2]) -> [f32; 2] {
+        let halves = |order| arch::pick_bytes(left.to_bits(), right.to_bits(), order);
+        let scales = arch::multiply_halves(halves(0x5410), pack_halves(SHRINK, SHRINK));
+        [f32::from_bits(scales), f32::from_bits(halves(0x7632))]
+    }
 
     #[inline(always)]
-    fn affine(sum: i32, row_scale: f32, column: f32) -> f32 {
-        Fp8::affine(sum as f32, row_scale, column)
+    fn affine([a, b]: [i32; 2], row_scale: f32, [scales, biases]: [f32; 2]) -> u32 {
+        let factor = row_scale * (1.0 / SHRINK);
+        let sums = pack_halves(a as f32 * factor, b as f32 * factor);
+        arch::multiply_add_halves(sums, scales.to_bits(), biases.to_bits())
     }
 }
 

@@ -41,6 +41,8 @@ fn products(rig: &mut Rig) -> Result<()> {
         let columns = rig.filled::<f16>(&[n, 2], |i| (random.f32() + 0.5) * [scale, -0.7][i % 2])?;
         let finish = |(i, sum): (usize, f64)| {
             let [scale, bias] = columns.values.as_chunks().0[i % n];
+            // A sum keeps f16's eleven bits, before its column's scale and bias are applied.
+            let sum = f16::from_f64(sum / 1024.0).to_f64() * 1024.0;
             reference::activate(activation, sum * scale + bias)
         };
         let expected = Vec::from_iter(

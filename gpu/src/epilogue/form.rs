@@ -46,6 +46,12 @@ impl Form {
         }
     }
 
+    /// Whether its kernels have the registers to ask for their [`factors`](super::factors) early.
+    #[inline(always)]
+    pub fn fetches_early(self) -> bool {
+        self != Self::Any
+    }
+
     /// Whether a kernel of this form can run an epilogue of the form `wanted`.
     pub fn serves(self, wanted: Self) -> bool {
         self == wanted

@@ -11,6 +11,7 @@
 //! `1 / sqrt(mean(x²) + epsilon)`, and that can be applied after the matmul as well as before it. The
 //! sums of squares that it needs are left behind by the epilogue of the matmul that wrote the row.
 
+pub mod factors;
 mod form;
 pub mod rotary;
 pub mod warp;
@@ -20,7 +21,6 @@ use self::rotary::{rotate, Rotary};
 use crate::activation::{activate, Activation};
 use crate::arch::rsqrt;
 use crate::element::{Chunk, Float};
-use crate::registers::Registers;
 use crate::view::Global;
 use glam::Vec4;
 
@@ -51,24 +51,21 @@ impl Squares {
         (width + 4 * Self::SPAN - 1) / (4 * Self::SPAN) * 4
     }
 
-    /// The share of each row's sum that falls to thread `member` of a team.
+    /// The whole sum of `row`.
     #[inline(always)]
-    fn shares<const N: usize, const TEAM: u32>(
-        self,
-        rows: Registers<u32, N>,
-        member: u32,
-    ) -> Registers<f32, N> {
-        let mut sums = Registers::splat(0.0);
-        unroll!(for turn in 0..Self::MAX_WIDTH / Self::SPAN / 4 / TEAM {
-            let part = 4 * (turn * TEAM + member);
-            if part < self.parts {
-                unroll!(for i in 0..N as u32 {
-                    let four: Vec4 = self.sums.load(rows[i] * self.parts + part);
-                    sums[i] += (four.x + four.y) + (four.z + four.w);
-                });
+    fn sum(self, row: u32) -> f32 {
+        let mut sum = 0.0;
+        unroll!(for four in 0..Self::MAX_WIDTH / Self::SPAN / 4 {
+            if 4 * four < self.parts {
+                sum += Self::sum_of_four(self.sums.load(row * self.parts + 4 * four));
             }
         });
-        sums
+        sum
+    }
+
+    #[inline(always)]
+    fn sum_of_four(parts: Vec4) -> f32 {
+        (parts.x + parts.y) + (parts.z + parts.w)
     }
 }
 
@@ -138,7 +135,7 @@ impl<T: Float> Epilogue<T> {
     /// The scale of `row`, which is inside the output.
     #[inline(always)]
     pub fn row_scale(&self, row: u32) -> f32 {
-        self.norm.scale(self.norm.squares.shares::<1, 1>(Registers([row]), 0)[0])
+        self.norm.scale(self.norm.squares.sum(row))
     }
 
     /// The bias of `column`, which is inside the output.

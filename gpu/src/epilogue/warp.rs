@@ -4,16 +4,18 @@
 //! warp applies scale and bias, rounds to f16, and passes each piece through shared memory. It comes
 //! back as eight consecutive columns a thread, and a whole 128-byte line for every eight threads.
 
+use super::factors::Biases;
 use super::rotary::rotate;
 use super::{rectify, Epilogue, Form, Squares};
 use crate::activation::{activate, gated, gated_halves, Activation};
-use crate::arch::{lane, pack_halves, select, sync_warp, WARP};
+use crate::arch::{lane, select, sync_warp, WARP};
 use crate::divisor::Divisor;
 use crate::element::{Element, Half, Packet};
 use crate::reduce::sum_of_lanes;
 use crate::registers::Registers;
 use crate::tensor_cores::Format;
 use crate::view::Shared;
+use core::marker::PhantomData;
 
 /// The columns of a piece.
 pub const PIECE_COLUMNS: u32 = Squares::SPAN;
@@ -53,30 +55,32 @@ impl Spot {
 
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-struct BiasPair(f32, f32);
+struct BiasPair([f32; 2]);
 
 /// The f16 values of shared memory that a [`WarpEpilogue`] needs, for a warp with this many columns.
 pub const fn shared_len(slots: u32, columns: u32) -> u32 {
     slots * 8 * PITCH + 2 * columns
 }
 
-/// One warp's way to the output.
+/// One warp's way to the output, for products of the format `F`.
 #[derive(Clone, Copy)]
-pub struct WarpEpilogue<'a> {
+pub struct WarpEpilogue<'a, F> {
     epilogue: &'a Epilogue<Half>,
     form: Form,
     slots: Shared<Half>,
     bias: Shared<f32>,
     /// See [`Self::dropping`].
     dropped: Option<(u32, Divisor)>,
+    format: PhantomData<F>,
 }
 
-impl<'a> WarpEpilogue<'a> {
+impl<'a, F: Format> WarpEpilogue<'a, F> {
     /// `shared` is this warp's alone, with room for `slots` pieces.
     #[inline(always)]
     pub fn new(epilogue: &'a Epilogue<Half>, form: Form, shared: Shared<Half>, slots: u32) -> Self {
         let len = shared_len(slots, 0);
-        Self { epilogue, form, slots: shared.slice(0, len), bias: shared.at(len).cast(), dropped: None }
+        let (slots, bias) = (shared.slice(0, len), shared.at(len).cast());
+        Self { epilogue, form, slots, bias, dropped: None, format: PhantomData }
     }
 
     /// The same, but the last `count` rows of every `line` are not written, and the others close up. It has no row scales.
@@ -91,51 +95,19 @@ impl<'a> WarpEpilogue<'a> {
         self.form
     }
 
-    /// Gets ready for [`Self::affine`] on `FRAGMENTS` fragments from (`row`, `column`): brings their
-    /// biases into shared memory, and returns the scales of this thread's `ROWS` rows, which are 8 apart.
+    /// Gets ready for [`Self::affine`] on so many `columns`: lets every lane see all of their biases.
     #[inline(always)]
-    pub fn prepare<const FRAGMENTS: usize, const ROWS: usize>(
-        self,
-        row: u32,
-        column: u32,
-    ) -> Registers<f32, ROWS> {
-        // All the loads come before the first store, so that they wait for memory together.
-        let mut bias = Registers::<f32, 8>::splat(0.0);
-        if self.epilogue.bias.is_some() {
-            unroll!(for i in 0..FRAGMENTS as u32 / 4 {
-                bias[i] = self.epilogue.bias.get((column + i * WARP + lane()).min(self.epilogue.columns - 1));
-            });
-        }
-        let scales = self.row_scales(row);
+    pub fn share(self, biases: Biases, columns: u32) {
         sync_warp();
-        unroll!(for i in 0..FRAGMENTS as u32 / 4 {
-            self.bias.at(lane()).set(i * WARP, bias[i]);
+        unroll!(for i in 0..columns / 64 {
+            self.bias.at(2 * lane()).store(i * 64, BiasPair(F::pair_up(biases[i])));
         });
         sync_warp();
-        scales
-    }
-
-    /// Four lanes share each row.
-    #[inline(always)]
-    fn row_scales<const ROWS: usize>(self, first: u32) -> Registers<f32, ROWS> {
-        let Epilogue { norm, rows, .. } = self.epilogue;
-        if norm.squares.parts == 0 {
-            return Registers::splat(1.0);
-        }
-        let mut own = Registers::splat(0);
-        unroll!(for i in 0..ROWS as u32 {
-            own[i] = (first + 8 * i + lane() / 4).min(rows - 1);
-        });
-        let shares = norm.squares.shares::<ROWS, 4>(own, lane() % 4);
-        shares.map(
-            #[inline(always)]
-            |share| norm.scale(sum_of_lanes::<4>(share)),
-        )
     }
 
     /// The top and the bottom piece of eight fragments from `first`, with their scales and biases.
     #[inline(always)]
-    pub fn affine<F: Format, const N: usize>(
+    pub fn affine<const N: usize>(
         self,
         sums: &Registers<[F::Sum; 4], N>,
         first: u32,
@@ -143,12 +115,10 @@ impl<'a> WarpEpilogue<'a> {
     ) -> [Piece; 2] {
         let (mut top, mut bottom) = (Piece::splat(Packet::ZERO), Piece::splat(Packet::ZERO));
         unroll!(for i in 0..8 {
-            let BiasPair(left, right) = self.bias.at(lane() % 4 * 2).load((first + i) * 8);
+            let BiasPair(biases) = self.bias.at(lane() % 4 * 2).load((first + i) * 8);
             let [a, b, c, d] = sums[first + i];
-            top[i / 4].0[i as usize % 4] =
-                pack_halves(F::affine(a, scales[0], left), F::affine(b, scales[0], right));
-            bottom[i / 4].0[i as usize % 4] =
-                pack_halves(F::affine(c, scales[1], left), F::affine(d, scales[1], right));
+            top[i / 4].0[i as usize % 4] = F::affine([a, b], scales[0], biases);
+            bottom[i / 4].0[i as usize % 4] = F::affine([c, d], scales[1], biases);
         });
         [top, bottom]
     }
@@ -158,13 +128,9 @@ impl<'a> WarpEpilogue<'a> {
     pub fn activate(self, piece: Piece) -> Piece {
         let (activation, mut values) = (self.epilogue.activation, piece.map(Packet::widen));
         match self.form {
+            Form::Narrowed => return gated_halves(activation.gate(), self.epilogue.fp8_scale, piece),
+            Form::Gated if F::IS_ROUGH => return gated_halves(activation.gate(), 1.0, piece),
             Form::Gated => gated::<Half, _>(activation.gate(), &mut values),
-            Form::Narrowed => {
-                return piece.map(
-                    #[inline(always)]
-                    |packet| gated_halves(activation.gate(), self.epilogue.fp8_scale, packet),
-                )
-            }
             Form::Gelu => activate::<Half, _>(Activation::Gelu, &mut values),
             Form::Relu => activate::<Half, _>(Activation::Relu, &mut values),
             Form::Any if activation != Activation::Identity => activate::<Half, _>(activation, &mut values),

@@ -18,6 +18,7 @@ pub use kernels::{conv, conv_nd, conv_pixels, int8, matmul};
 use super::{Matrix, Operand, Product, Tile};
 use crate::arch::{self, warp, Word};
 use crate::element::{Half, Packet};
+use crate::epilogue::factors::{Factors, Fetched};
 use crate::epilogue::warp::{self, Piece, Spot, WarpEpilogue};
 use crate::epilogue::Form;
 use crate::registers::Registers;
@@ -67,8 +68,9 @@ where
 /// Ampere's way through the steps, for operands that `cp.async` can copy.
 ///
 /// Each quarter step's fragments are loaded while the quarter before it is multiplied, even across the barrier.
+/// Only the first step's copies have nothing to hide behind, so it calls `meanwhile` while they are under way.
 #[inline(always)]
-fn sum_copying<A: Operand, F: Mma>(sums: &mut Sums<F>, from: &Loaders<A, COPIED>)
+fn sum_copying<A: Operand, F: Mma>(sums: &mut Sums<F>, from: &Loaders<A, COPIED>, meanwhile: impl FnOnce())
 where
     A::Element: Stage,
 {
@@ -76,6 +78,7 @@ where
     from.a.copy(first_a, 0);
     from.b.copy(first_b, 0);
     arch::commit_copies();
+    meanwhile();
     let mut unfinished = begin_step::<A, F>(sums, 0, None, from);
     for step in 1..from.steps {
         unfinished = begin_step::<A, F>(sums, step, Some(unfinished), from);
@@ -142,17 +145,17 @@ where
 fn write_out<A, F: Mma>(
     p: &Product<A, Half>,
     form: Form,
-    tile: Tile,
+    spot: Spot,
     sums: &Sums<F>,
+    Factors { biases, scales }: Factors<8>,
     shared: Shared<Half>,
     slots: u32,
 ) {
     let own = warp::shared_len(slots, 64);
-    let out = WarpEpilogue::new(&p.epilogue, form, shared.slice(warp() * own, own), slots);
-    let spot = Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end);
-    let scales = out.prepare::<8, 8>(spot.row, spot.column);
+    let out = WarpEpilogue::<F>::new(&p.epilogue, form, shared.slice(warp() * own, own), slots);
+    out.share(biases, 64);
     unroll!(for i in 0..4 {
-        let [top, bottom] = out.affine::<F, 8>(&sums[i], 0, [scales[2 * i], scales[2 * i + 1]]);
+        let [top, bottom] = out.affine(&sums[i], 0, [scales[2 * i], scales[2 * i + 1]]);
         let slot = 2 * i % slots;
         if slot == 0 && i > 0 {
             arch::sync_warp();
@@ -167,7 +170,7 @@ fn write_out<A, F: Mma>(
 }
 
 #[inline(always)]
-fn empty_slots(out: WarpEpilogue, slots: u32, spot: Spot, whole_chunks: bool) {
+fn empty_slots(out: WarpEpilogue<impl Format>, slots: u32, spot: Spot, whole_chunks: bool) {
     if !whole_chunks {
         return (0..slots).for_each(|slot| out.write_ragged(slot, spot.plus(slot, 0)));
     }
@@ -196,14 +199,18 @@ where
     A::Element: Stage,
 {
     let tile = p.tiling.tile();
+    let spot = Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end);
+    let load_factors = || Fetched::new(&p.epilogue, spot, 64).arrive(p.epilogue.norm);
     let mut sums = Sums::<F>::splat(Registers::splat([Word::from_word(0); 4]));
+    let mut factors = None;
     if generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets() {
-        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile));
+        let early = || factors = form.fetches_early().then(load_factors);
+        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile), early);
     } else {
         sum_fetching::<A, F>(generation, &mut sums, &Loaders::new(p, tile));
     }
     // The epilogue takes over the stages' memory, which on Turing holds only half of a warp's pieces.
     arch::sync_block();
     let slots = if generation == Generation::Turing { 4 } else { 8 };
-    write_out::<A, F>(p, form, tile, &sums, Shared::dynamic(), slots);
+    write_out::<A, F>(p, form, spot, &sums, factors.unwrap_or_else(load_factors), Shared::dynamic(), slots);
 }

@@ -3,6 +3,7 @@
 use super::results::Results;
 use super::{Pipeline, Shape, STEP};
 use crate::arch::hopper::{self, Descriptor, Multiply, Sums};
+use crate::epilogue::factors::{Factors, Fetched};
 use crate::epilogue::warp::{Spot, WarpEpilogue};
 use crate::ring::Ring;
 use crate::tensor_cores::Format;
@@ -81,7 +82,7 @@ pub fn consume<A, F: Format, const FRAGMENTS: usize>(
     shape: Shape,
     mut ring: Ring,
     warp: u32,
-    out: WarpEpilogue,
+    out: WarpEpilogue<F>,
 ) where
     Sums<FRAGMENTS, F::Sum>: Multiply<F>,
 {
@@ -92,18 +93,27 @@ pub fn consume<A, F: Format, const FRAGMENTS: usize>(
             spot.bottom = row + p.schedule.height(shape);
         }
         let mut steps = Steps::<F, FRAGMENTS>::new(shape, &mut ring, warp, p.steps);
+        let mut fetched = None;
         if let Some(results) = &previous {
-            // The last turn is the wait for this tile's scales and biases.
+            // The last turn is for this tile's scales and biases.
             let turns = Results::<FRAGMENTS>::TURNS + 1;
             results.write_in_turns(
                 out,
                 #[inline(always)]
-                |turn| steps.keep_busy(turn, turns),
+                |turn| {
+                    steps.keep_busy(turn, turns);
+                    // They are asked for halfway, when the results that have left have made room for them.
+                    if turn + 1 == turns / 2 && out.form().fetches_early() {
+                        fetched = Some(Fetched::new(&p.epilogue, spot, shape.columns));
+                    }
+                },
             );
             steps.keep_busy(turns - 1, turns);
         }
-        let scales = out.prepare::<FRAGMENTS, 2>(spot.row, spot.column).0;
-        previous = Some(Results::new::<F>(out, spot, &steps.finish(), scales));
+        let fetched = fetched.unwrap_or_else(|| Fetched::new(&p.epilogue, spot, shape.columns));
+        let Factors { biases, scales } = fetched.arrive(p.epilogue.norm);
+        out.share(biases, shape.columns);
+        previous = Some(Results::new(out, spot, &steps.finish(), scales.0));
     }
     if let Some(results) = &previous {
         results.write(out);

@@ -22,17 +22,17 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
     /// In [`Self::write_in_turns`].
     pub const TURNS: u32 = Self::PIECES + 1;
 
-    /// Applies the biases and the `scales` that `out` has prepared.
+    /// Applies the rows' `scales`, and the biases that `out` has shared.
     #[inline(always)]
     pub fn new<F: Format>(
-        out: WarpEpilogue,
+        out: WarpEpilogue<F>,
         spot: Spot,
         sums: &Sums<FRAGMENTS, F::Sum>,
         scales: [f32; 2],
     ) -> Self {
         let mut pieces = Pieces::splat(Piece::splat(Packet::ZERO));
         unroll!(for i in 0..Self::PIECES / 2 {
-            [pieces[2 * i], pieces[2 * i + 1]] = out.affine::<F, FRAGMENTS>(sums, 8 * i, scales);
+            [pieces[2 * i], pieces[2 * i + 1]] = out.affine(sums, 8 * i, scales);
         });
         Self { pieces, spot }
     }
@@ -44,7 +44,7 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
 
     /// Writes them out when the warp has nothing else to do, and so has the registers for all residuals at once.
     #[inline(always)]
-    pub fn write(&self, out: WarpEpilogue) {
+    pub fn write(&self, out: WarpEpilogue<impl Format>) {
         let mut residuals = Pieces::splat(Piece::splat(Packet::ZERO));
         unroll!(for piece in 0..Self::PIECES {
             residuals[piece] = out.residual(self.spot_of(piece));
@@ -67,7 +67,7 @@ impl<const FRAGMENTS: usize> Results<FRAGMENTS> {
     /// A piece takes two turns, so that its trip through shared memory and its residual's trip from L2
     /// both pass while the warp is busy with its neighbour.
     #[inline(always)]
-    pub fn write_in_turns(&self, out: WarpEpilogue, mut before: impl FnMut(u32)) {
+    pub fn write_in_turns(&self, out: WarpEpilogue<impl Format>, mut before: impl FnMut(u32)) {
         let mut residual = Piece::splat(Packet::ZERO);
         unroll!(for turn in 0..Self::TURNS {
             before(turn);

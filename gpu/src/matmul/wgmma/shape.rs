@@ -5,6 +5,7 @@ use crate::element::Half;
 use crate::epilogue::warp::{self, WarpEpilogue};
 use crate::epilogue::{Epilogue, Form};
 use crate::ring::{Layout, Ring};
+use crate::tensor_cores::Format;
 use crate::view::Shared;
 
 /// The pieces that each consumer warp can have on their way through shared memory.
@@ -84,13 +85,13 @@ impl Shape {
 
     /// The way out for consumer warp number `warp`, whose part of `shared` lies behind the ring.
     #[inline(always)]
-    pub(super) fn warp_epilogue(
+    pub(super) fn warp_epilogue<F: Format>(
         self,
         epilogue: &Epilogue<Half>,
         form: Form,
         shared: Shared<Half>,
         warp: u32,
-    ) -> WarpEpilogue<'_> {
+    ) -> WarpEpilogue<'_, F> {
         let own = shared.at(self.ring().shared_len() + warp * self.epilogue_len());
         WarpEpilogue::new(epilogue, form, own, SLOTS)
     }
