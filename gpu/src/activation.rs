@@ -123,8 +123,8 @@ pub fn gated<T: Float, V: Values>((a, b): (f32, f32), values: &mut V) {
     });
 }
 
-/// [`gated`] times `scale`, in f16 and two values at a time. That halves the work, and is precise enough
-/// beside numbers of eight bits.
+/// [`gated`] times `scale`, mostly in f16 and two values at a time. That saves a quarter of the work, and is precise
+/// enough beside numbers of eight bits.
 #[inline(always)]
 pub fn gated_halves<const N: usize>(
     (a, b): (f32, f32),
@@ -135,8 +135,9 @@ pub fn gated_halves<const N: usize>(
     let gate = |x: u32| {
         // With `b` first, an `x²` that overflows never meets a `b` of zero.
         let y = multiply_halves(x, multiply_add_halves(multiply_halves(twice(b), x), x, twice(a)));
-        let half = multiply_halves(x, twice(0.5 * scale));
-        multiply_add_halves(half, arch::tanh_halves(y), half)
+        // Not in f16, which has too few values near a tanh of -1.
+        let ((low, high), half) = (arch::unpack_halves(y), 0.5 * scale);
+        multiply_halves(x, arch::pack_halves(half * fast_tanh(low) + half, half * fast_tanh(high) + half))
     };
     packets.map(
         #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! A patch's rows lie far apart in its image. The block gathers them once, and every output is then the
 //! dot product of two plain runs. This is the tutorial's kernel. It reads all the weights again for each
-//! patch, so the models embed theirs by [`crate::unfold`] and a matmul, where 128 patches share each read.
+//! patch, so the models embed theirs by a matmul, where 128 patches share each read.
 
 use crate::arch::{block_index, block_size, lane, sync_block, thread_index, warp, WARP};
 use crate::divisor::Divisor;

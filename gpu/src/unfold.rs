@@ -1,8 +1,9 @@
 //! Lays an image's patches out as rows of f16, for a plain matmul to take: a thread takes the same
 //! eight values of the same patch in four images, so it works out only once where they lie.
 //!
-//! A convolution's kernel would convert each byte again for every tile of output columns, with the few threads
-//! that it can spare. Patches do not overlap, so writing them out once costs less.
+//! A convolution's kernel converts each byte again for every tile of output columns, with the few threads that
+//! it can spare. Only [`Pixels`](crate::matmul::wgmma::Pixels) hides that, in the largest tiles. Patches do not
+//! overlap, so elsewhere writing them out once costs less.
 
 use crate::arch::{block_index, block_size, grid_size, thread_index};
 use crate::conv::Windows;

@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         either_side_of_half_a_tile,
         many_tiles,
         pixels,
+        converted_pixels,
         shared_taps,
         every_wgmma_kernel,
         patches<T>,
@@ -181,6 +182,26 @@ fn pixels(rig: &mut Rig) -> Result<()> {
         let steps = Steps::random(rig);
         check_pixels_on(kernel_sets::<f16>(rig), rig, &conv, steps)?;
         check_pixels_on(vec![rig.gpu.clone()], rig, &conv, ONLY_BIAS)?;
+    }
+    Ok(())
+}
+
+/// Outputs that fill Hopper's largest tiles, whose kernel converts the pixels by itself. Each block has several tiles.
+fn converted_pixels(rig: &mut Rig) -> Result<()> {
+    // Patches, windows that overlap and end halfway through a step, and dilated ones.
+    let mut convs = vec![
+        conv(3, &[[128, 8, 8, 0, 1], [120, 8, 8, 0, 1]], [3, 248, 1]),
+        conv(3, &[[17, 3, 1, 0, 1], [136, 16, 8, 0, 1]], [3, 256, 1]),
+        conv(3, &[[19, 3, 1, 0, 2], [20, 3, 1, 0, 2]], [16, 256, 1]),
+    ];
+    convs.extend(rig.large.then(|| conv(85, &[[112, 8, 8, 0, 1]; 2], [3, 512, 1])));
+    let gpu = rig.gpu.clone();
+    for conv in &convs {
+        let launches = gpu.profile(|| check_pixels_on(vec![gpu.clone()], rig, conv, ONLY_BIAS))?;
+        // The small ones would leave most of a real GPU idle.
+        if gpu.kernels() == KernelSet::Hopper && (gpu.info().name == "simulator" || conv.images > 3) {
+            assert!(launches.iter().all(|launch| launch.kernel == "conv_pixels_128x256"), "{launches:?}");
+        }
     }
     Ok(())
 }

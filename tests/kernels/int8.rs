@@ -29,6 +29,11 @@ fn bytes(rig: &mut Rig, shape: [usize; 2]) -> Result<(Tensor<i8>, Vec<f64>)> {
     Ok((rig.gpu.tensor(&shape, &values)?, values.into_iter().map(f64::from).collect()))
 }
 
+/// A sum of bytes keeps f16's eleven bits, before its column's scale and bias are applied.
+fn rounded(sum: f64) -> f64 {
+    f16::from_f64(sum / 1024.0).to_f64() * 1024.0
+}
+
 fn products(rig: &mut Rig) -> Result<()> {
     let mut shapes = vec![[1, 1, 16], [131, 72, 48], [19, 264, 144], [20, 24, 1168], [9, 13, 64]];
     shapes.extend(rig.large.then_some([1000, 2304, 768]));
@@ -41,9 +46,7 @@ fn products(rig: &mut Rig) -> Result<()> {
         let columns = rig.filled::<f16>(&[n, 2], |i| (random.f32() + 0.5) * [scale, -0.7][i % 2])?;
         let finish = |(i, sum): (usize, f64)| {
             let [scale, bias] = columns.values.as_chunks().0[i % n];
-            // A sum keeps f16's eleven bits, before its column's scale and bias are applied.
-            let sum = f16::from_f64(sum / 1024.0).to_f64() * 1024.0;
-            reference::activate(activation, sum * scale + bias)
+            reference::activate(activation, rounded(sum) * scale + bias)
         };
         let expected = Vec::from_iter(
             reference::matmul(&a_values, &b_values, shape).into_iter().enumerate().map(finish),
@@ -105,7 +108,7 @@ fn narrowed_results(rig: &mut Rig) -> Result<()> {
             }
             let out = run_twice(rig, &[m, n / 2], context, multiply)?.to_vec()?;
             for (bits, sum) in out.iter().flat_map(|pair| pair.to_le_bytes()).zip(&sums) {
-                let (x, scale) = (sum * column_scale + bias, f64::from(scale));
+                let (x, scale) = (rounded(*sum) * column_scale + bias, f64::from(scale));
                 let wanted = (scale * reference::activate(activation, x)).min(448.0);
                 // Half a step of FP8, and what f16 loses in `x` and in a tanh that is close to -1.
                 let allowed = (wanted.abs() / 16.0).max(2f64.powi(-10)) + 2e-3 * scale * x.abs();

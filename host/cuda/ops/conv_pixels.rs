@@ -5,13 +5,14 @@ use super::product::Checked;
 use crate::Result;
 use crate::cuda::{Convolution, Epilogue, Gpu, Grid, KernelSet, Tensor, f16};
 use gpu::divisor::Divisor;
+use gpu::matmul::wgmma::{self, Pixels, Variant};
 use gpu::matmul::{Matrix, mma, register};
 use gpu::unfold::{THREAD_IMAGES, Unfold, unfold_patches};
 
 impl Gpu {
     /// [`Gpu::conv`] over one or two axes of pixels, where a byte `p` stands for `(p - 128) / 128`.
     ///
-    /// On `hopper`, windows that do not overlap are first written out as f16. The `Gpu` keeps the memory for
+    /// On `hopper`, windows that do not overlap may first be written out as f16. The `Gpu` keeps the memory for
     /// that, which is up to twice the largest such `input`.
     pub fn conv_pixels(
         &self,
@@ -23,6 +24,9 @@ impl Gpu {
     ) -> Result<()> {
         let conv =
             self.check_conv::<u8, f16, 2>(input, (weights, weights.shape()), convolution, epilogue, out)?;
+        if let Some(variant) = self.converting_kernel(&conv) {
+            return self.launch_converting(&conv, variant);
+        }
         let unfolded_len = conv.a.rows as usize * conv.b.columns as usize;
         if self.kernels() == KernelSet::Hopper && conv.suits_wgmma() && unfolded_len <= input.len() {
             return self.with_scratch(unfolded_len, |unfolded| self.launch_unfolded(&conv, unfolded));
@@ -33,8 +37,8 @@ impl Gpu {
         }
     }
 
-    /// The same by way of `unfolded`, for `weights` that stand for another shape. Their rows end in zeros, up to
-    /// a multiple of 8.
+    /// The same with `unfolded` as that memory, for `weights` that stand for another shape. Their rows end in
+    /// zeros, up to a multiple of 8.
     pub(in crate::cuda) fn conv_patches(
         &self,
         (input, unfolded): (&Tensor<u8>, &mut Tensor<f16>),
@@ -43,10 +47,26 @@ impl Gpu {
         epilogue: Epilogue<f16>,
         out: &mut Tensor<f16>,
     ) -> Result<()> {
-        self.launch_unfolded(
-            &self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?,
-            unfolded,
-        )
+        let conv = self.check_conv::<u8, f16, 2>(input, weights, convolution, epilogue, out)?;
+        match self.converting_kernel(&conv) {
+            Some(variant) => self.launch_converting(&conv, variant),
+            None => self.launch_unfolded(&conv, unfolded),
+        }
+    }
+
+    /// The wgmma kernel that converts bytes as it loads them, if it can run `conv` and its tile is the one that a
+    /// matmul of that size would take.
+    fn converting_kernel(&self, conv: &CheckedConv<u8, f16, 2>) -> Option<Variant<Pixels>> {
+        let is_plain = conv.a.run == 8 && conv.a.axes.0.iter().all(|axis| axis.padding == 0);
+        if self.kernels() != KernelSet::Hopper || !conv.suits_wgmma() || !is_plain {
+            return None;
+        }
+        let best = conv.choose(self, wgmma::matmul_kernels())?.shape;
+        conv.choose(self, wgmma::pixel_kernels()).filter(|variant| variant.shape == best)
+    }
+
+    fn launch_converting(&self, conv: &CheckedConv<u8, f16, 2>, variant: Variant<Pixels>) -> Result<()> {
+        conv.launch_wgmma(self, variant, Pixels(conv.a), conv.a.columns.div_ceil(wgmma::STEP))
     }
 
     fn launch_unfolded(&self, conv: &CheckedConv<u8, f16, 2>, unfolded: &mut Tensor<f16>) -> Result<()> {

@@ -29,8 +29,6 @@ unary! {
     sine(f32: reg32) -> f32: reg32 = "sin.approx.ftz.f32";
     /// tanh(x), to 11 bits.
     fast_tanh(f32: reg32) -> f32: reg32 = "tanh.approx.f32";
-    /// tanh of a pair of f16, each to within 2⁻¹⁰.
-    tanh_halves(u32: reg32) -> u32: reg32 = "tanh.approx.f16x2";
     /// The value of an f16's bits.
     half_to_f32(u16: reg16) -> f32: reg32 = "cvt.f32.f16";
     /// The bits of the nearest f16.

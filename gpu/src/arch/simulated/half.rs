@@ -67,10 +67,3 @@ pub fn multiply_add_halves(a: u32, b: u32, c: u32) -> u32 {
     let (a, b, c) = (unpack_halves(a), unpack_halves(b), unpack_halves(c));
     pack_halves(a.0 * b.0 + c.0, a.1 * b.1 + c.1)
 }
-
-/// tanh of a pair of f16 values.
-#[inline]
-pub fn tanh_halves(pair: u32) -> u32 {
-    let (low, high) = unpack_halves(pair);
-    pack_halves(low.tanh(), high.tanh())
-}

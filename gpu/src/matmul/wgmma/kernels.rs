@@ -1,6 +1,6 @@
 //! The pipeline, compiled for each source, format, tile shape and form of epilogue that is worth a kernel.
 
-use super::{pipeline, Pipeline, Shape, Taps};
+use super::{pipeline, Pipeline, Pixels, Shape, Taps};
 use crate::arch::hopper::TensorMap;
 use crate::element::{Fp8, Half};
 use crate::epilogue::Form;
@@ -86,4 +86,10 @@ variants! {
     SQUARE (threads = 288, minctasm = 1) { conv_128x128: Any }
     TALL (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64: Any }
     THREE_TAPS (threads = 544, minctasm = 1, cluster_dim_x = 2) { conv_256x64_lines: Any, conv_256x64_lines_relu: Relu }
+}
+
+variants! {
+    /// The kernel for a 2-D convolution of pixels.
+    pixel_kernels: Pixels, Half =
+    LARGE (threads = 384, minctasm = 1, cluster_dim_x = 2) { conv_pixels_128x256: Plain }
 }

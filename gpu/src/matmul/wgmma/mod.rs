@@ -12,21 +12,23 @@
 
 mod consumer;
 mod kernels;
+mod pixels;
+mod producer;
 mod results;
 mod schedule;
 mod shape;
 mod source;
 
 #[cfg(not(target_os = "cuda"))]
-pub use kernels::{conv_kernels, fp8_kernels, int8_kernels, matmul_kernels, Variant};
+pub use kernels::{conv_kernels, fp8_kernels, int8_kernels, matmul_kernels, pixel_kernels, Variant};
+pub use pixels::Pixels;
 pub use schedule::Schedule;
 pub use shape::Shape;
 pub use source::{Source, Taps};
 
 use crate::arch::hopper::{self, Multiply, Sums, TensorMap};
-use crate::arch::{block_index, block_size, thread_index, uniform_warp, WARP};
+use crate::arch::{block_size, thread_index, uniform_warp, WARP};
 use crate::element::{Half, Packet};
-use crate::epilogue::warp::PIECE_COLUMNS;
 use crate::epilogue::{Epilogue, Form};
 use crate::ring::Ring;
 use crate::tensor_cores::Format;
@@ -52,55 +54,6 @@ pub struct Pipeline<A> {
     pub steps: u32,
     /// Whether to fetch all of `b` into L2 early, which needs a block for every tile.
     pub prefetches: bool,
-}
-
-/// The work of the producer thread.
-#[inline(always)]
-fn produce<A: Source>(p: &Pipeline<A>, shape: Shape, mut ring: Ring) {
-    let (rank, share) = (block_index() % shape.cluster, shape.columns / shape.cluster);
-    let stage_bytes = 2 * (shape.ring().stage_len - (shape.rows - p.schedule.height(shape)) * STEP);
-    for (row, column) in p.schedule.tiles(shape) {
-        let cursor = p.a.seek(row);
-        for step in 0..p.steps {
-            let (full, [a, b]) = (ring.wait_until_empty(), shape.operands(ring));
-            full.expect(stage_bytes);
-            unroll!(for tap in 0..shape.taps {
-                let to = b.at((tap * shape.columns + rank * share) * STEP);
-                let (column, depth) = (column + rank * share, p.a.depth(step, shape.taps, tap));
-                if shape.cluster == 1 {
-                    p.b.load(to, column, depth, full);
-                } else {
-                    p.b.multicast(to, column, depth, full, (1 << shape.cluster) - 1);
-                }
-            });
-            p.a.load(a, cursor, step, full);
-            ring.advance();
-        }
-        // The consumers will want this tile's residual a few steps from now.
-        if p.epilogue.residual.is_some() {
-            for piece in 0..shape.columns / PIECE_COLUMNS {
-                p.residual.prefetch(row, column + piece * PIECE_COLUMNS);
-            }
-        }
-    }
-}
-
-/// With one tile for each block, the first wait for device memory is much of the time. So while the previous
-/// kernel is still running, a block asks L2 for its biases, and those of the top row ask for everyone's weights.
-#[inline(always)]
-fn prefetch_weights<A: Source>(p: &Pipeline<A>, shape: Shape) {
-    if let Some((row, column)) = p.schedule.tiles(shape).next() {
-        if p.epilogue.bias.is_some() {
-            unroll!(for line in 0..shape.columns / 32 {
-                hopper::prefetch(p.epilogue.bias.at((column + 32 * line).min(p.epilogue.columns - 1)));
-            });
-        }
-        if row == 0 && shape.cluster == 1 && p.prefetches {
-            for step in 0..p.steps {
-                p.b.prefetch(column, p.a.depth(step, 1, 0));
-            }
-        }
-    }
 }
 
 /// wgmma reads all of a tile's rows, so the block gives those that are trimmed off zeros, once and for all.
@@ -129,7 +82,7 @@ where
     if is_producer {
         p.a.warm_up();
         p.b.warm_up();
-        ring.init(1, shape.consumer_warps());
+        ring.init(1 + A::LOADING_WARPS, shape.consumer_warps());
     }
     if shape.is_trimmed() {
         clear_trimmed_rows(shape, p.schedule.height(shape), ring);
@@ -137,22 +90,26 @@ where
     ring.sync();
     // Not the producer's work, so that it cannot hold up the first loads.
     if thread_index() == 0 {
-        prefetch_weights(p, shape);
+        producer::prefetch_weights(p, shape);
     }
     hopper::wait_for_previous_kernel();
 
     let warp = uniform_warp();
-    // The largest tiles' sums and results need more registers than an equal share.
+    // The largest tiles' sums and results need more registers than an equal share. TMA's producer needs next to none.
     let rebalance = shape.rows * shape.columns > Shape::SQUARE.rows * Shape::SQUARE.columns;
     if warp >= shape.consumer_warps() {
-        if rebalance {
+        if A::LOADING_WARPS > 0 {
+            hopper::release_registers::<56>();
+        } else if rebalance {
             hopper::release_registers::<24>();
         }
-        if is_producer {
-            produce(p, shape, ring);
+        if is_producer || A::LOADING_WARPS > 0 {
+            producer::produce(p, shape, ring, is_producer);
         }
     } else {
-        if rebalance {
+        if A::LOADING_WARPS > 0 {
+            hopper::claim_registers::<224>();
+        } else if rebalance {
             hopper::claim_registers::<240>();
         }
         let out = shape.warp_epilogue(&p.epilogue, form, shared, warp).dropping(shape.taps - 1, p.a.line());

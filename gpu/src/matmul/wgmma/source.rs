@@ -7,21 +7,34 @@ use crate::divisor::Divisor;
 use crate::element::Half;
 use crate::view::Shared;
 
-/// A way for TMA to fill a stage with rows of the left operand.
+/// A way to fill a stage with rows of the left operand.
 pub trait Source {
-    /// What the producer keeps during a tile.
-    type Cursor: Copy;
+    /// The warps that load it by themselves, and then arrive at the barrier. With none, one thread has TMA do it.
+    const LOADING_WARPS: u32 = 0;
+    /// What a thread that loads keeps during a tile.
+    type Cursor;
 
     /// Starts fetching what the first load will need.
-    fn warm_up(&self);
+    #[inline(always)]
+    fn warm_up(&self) {}
+
     /// Prepares for the tile that starts at `row`.
     fn seek(&self, row: u32) -> Self::Cursor;
+
     /// Starts loading one step.
-    fn load(&self, to: Shared<Half>, cursor: Self::Cursor, step: u32, done: Barrier);
+    fn load(&self, to: Shared<Half>, cursor: &mut Self::Cursor, step: u32, done: Barrier);
+
     /// The column of `b` that goes with a step, for number `tap` of the `taps` that it takes.
-    fn depth(&self, step: u32, taps: u32, tap: u32) -> u32;
+    #[inline(always)]
+    fn depth(&self, step: u32, _taps: u32, _tap: u32) -> u32 {
+        step * STEP
+    }
+
     /// The rows that stand for one line of an image. Only steps of several taps need it.
-    fn line(&self) -> Divisor;
+    #[inline(always)]
+    fn line(&self) -> Divisor {
+        Divisor::new(1)
+    }
 }
 
 impl Source for TensorMap {
@@ -38,18 +51,8 @@ impl Source for TensorMap {
     }
 
     #[inline(always)]
-    fn load(&self, to: Shared<Half>, row: u32, step: u32, done: Barrier) {
+    fn load(&self, to: Shared<Half>, &mut row: &mut u32, step: u32, done: Barrier) {
         TensorMap::load(self, to, row, step * STEP, done);
-    }
-
-    #[inline(always)]
-    fn depth(&self, step: u32, _taps: u32, _tap: u32) -> u32 {
-        step * STEP
-    }
-
-    #[inline(always)]
-    fn line(&self) -> Divisor {
-        Divisor::new(1)
     }
 }
 
@@ -90,7 +93,7 @@ impl Source for Taps {
     }
 
     #[inline(always)]
-    fn load(&self, to: Shared<Half>, corner: [i32; 3], step: u32, done: Barrier) {
+    fn load(&self, to: Shared<Half>, &mut corner: &mut [i32; 3], step: u32, done: Barrier) {
         let (tap, part) = self.steps_a_tap.div_rem(step);
         let (y, x) = self.x.taps.div_rem(tap);
         let offset = [(y * self.y.dilation) as u16, (x * self.x.dilation) as u16];
