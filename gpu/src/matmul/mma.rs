@@ -10,6 +10,7 @@
 
 mod kernels;
 mod loader;
+mod parking;
 mod slab;
 
 #[cfg(not(target_os = "cuda"))]
@@ -20,7 +21,7 @@ use crate::arch::{self, warp, Word};
 use crate::element::{Half, Packet};
 use crate::epilogue::factors::{Factors, Fetched};
 use crate::epilogue::warp::{self, Piece, Spot, WarpEpilogue};
-use crate::epilogue::Form;
+use crate::epilogue::{Epilogue, Form};
 use crate::registers::Registers;
 use crate::tensor_cores::{Format, Generation, Mma};
 use crate::view::Shared;
@@ -43,7 +44,7 @@ type Sums<F> = Registers<Registers<[<F as Format>::Sum; 4], 8>, 4>;
 pub const fn shared_bytes(generation: Generation) -> u32 {
     match generation {
         Generation::Turing => Slab::<FETCHED>::SHARED_BYTES,
-        Generation::Ampere => Slab::<COPIED>::SHARED_BYTES,
+        Generation::Ampere => Slab::<COPIED>::SHARED_BYTES + parking::SHARED_BYTES,
     }
 }
 
@@ -140,6 +141,17 @@ where
     }
 }
 
+/// Where this warp's quarter of a tile belongs.
+#[inline(always)]
+fn own_spot(tile: Tile) -> Spot {
+    Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end)
+}
+
+#[inline(always)]
+fn load_factors(epilogue: &Epilogue<Half>, tile: Tile) -> Factors<8> {
+    Fetched::new(epilogue, own_spot(tile), 64).arrive(epilogue.norm)
+}
+
 /// Writes a warp's eight pieces out through `shared`, in which it has room for `slots` at a time.
 #[inline(always)]
 fn write_out<A, F: Mma>(
@@ -199,18 +211,21 @@ where
     A::Element: Stage,
 {
     let tile = p.tiling.tile();
-    let spot = Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end);
-    let load_factors = || Fetched::new(&p.epilogue, spot, 64).arrive(p.epilogue.norm);
     let mut sums = Sums::<F>::splat(Registers::splat([Word::from_word(0); 4]));
-    let mut factors = None;
-    if generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets() {
-        let early = || factors = form.fetches_early().then(load_factors);
-        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile), early);
+    let copies = generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets();
+    let is_early = copies && form.fetches_early();
+    if copies {
+        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile), || {
+            if is_early {
+                parking::put(load_factors(&p.epilogue, tile));
+            }
+        });
     } else {
         sum_fetching::<A, F>(generation, &mut sums, &Loaders::new(p, tile));
     }
+    let factors = if is_early { parking::take() } else { load_factors(&p.epilogue, tile) };
     // The epilogue takes over the stages' memory, which on Turing holds only half of a warp's pieces.
     arch::sync_block();
     let slots = if generation == Generation::Turing { 4 } else { 8 };
-    write_out::<A, F>(p, form, spot, &sums, factors.unwrap_or_else(load_factors), Shared::dynamic(), slots);
+    write_out::<A, F>(p, form, own_spot(tile), &sums, factors, Shared::dynamic(), slots);
 }
