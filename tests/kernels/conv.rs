@@ -194,7 +194,7 @@ fn converted_pixels(rig: &mut Rig) -> Result<()> {
         conv(3, &[[17, 3, 1, 0, 1], [136, 16, 8, 0, 1]], [3, 256, 1]),
         conv(3, &[[19, 3, 1, 0, 2], [20, 3, 1, 0, 2]], [16, 256, 1]),
     ];
-    convs.extend(rig.large.then(|| conv(85, &[[112, 8, 8, 0, 1]; 2], [3, 512, 1])));
+    convs.extend(rig.large.then(|| conv(256, &[[112, 8, 8, 0, 1]; 2], [3, 512, 1])));
     let gpu = rig.gpu.clone();
     for conv in &convs {
         let launches = gpu.profile(|| check_pixels_on(vec![gpu.clone()], rig, conv, ONLY_BIAS))?;

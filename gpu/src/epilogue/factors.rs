@@ -1,8 +1,8 @@
 //! The biases and row scales of a warp's part of a tile, on their way from global memory into its registers.
 //!
 //! That takes about as long as a step of the matmul, of which a tile may have only six. So it has two halves:
-//! [`Fetched::new`] asks for them, and [`Fetched::arrive`] is the first to need them, and waits. The warp
-//! should have other work in between.
+//! [`Fetched::new`] asks for them, and [`Fetched::arrive`] is the first to need them, and waits. The wgmma
+//! kernels put other work in between. The mma kernels need not, as another block runs while one waits.
 
 use super::warp::Spot;
 use super::{Epilogue, RowNorm, Squares};

@@ -46,7 +46,7 @@ impl Form {
         }
     }
 
-    /// Whether its kernels have the registers to ask for their [`factors`](super::factors) early.
+    /// Whether its wgmma kernels have the registers to ask for their [`factors`](super::factors) early.
     #[inline(always)]
     pub fn fetches_early(self) -> bool {
         self != Self::Any

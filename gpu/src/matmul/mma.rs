@@ -10,7 +10,6 @@
 
 mod kernels;
 mod loader;
-mod parking;
 mod slab;
 
 #[cfg(not(target_os = "cuda"))]
@@ -21,7 +20,7 @@ use crate::arch::{self, warp, Word};
 use crate::element::{Half, Packet};
 use crate::epilogue::factors::{Factors, Fetched};
 use crate::epilogue::warp::{self, Piece, Spot, WarpEpilogue};
-use crate::epilogue::{Epilogue, Form};
+use crate::epilogue::Form;
 use crate::registers::Registers;
 use crate::tensor_cores::{Format, Generation, Mma};
 use crate::view::Shared;
@@ -44,7 +43,7 @@ type Sums<F> = Registers<Registers<[<F as Format>::Sum; 4], 8>, 4>;
 pub const fn shared_bytes(generation: Generation) -> u32 {
     match generation {
         Generation::Turing => Slab::<FETCHED>::SHARED_BYTES,
-        Generation::Ampere => Slab::<COPIED>::SHARED_BYTES + parking::SHARED_BYTES,
+        Generation::Ampere => Slab::<COPIED>::SHARED_BYTES,
     }
 }
 
@@ -69,9 +68,8 @@ where
 /// Ampere's way through the steps, for operands that `cp.async` can copy.
 ///
 /// Each quarter step's fragments are loaded while the quarter before it is multiplied, even across the barrier.
-/// Only the first step's copies have nothing to hide behind, so it calls `meanwhile` while they are under way.
 #[inline(always)]
-fn sum_copying<A: Operand, F: Mma>(sums: &mut Sums<F>, from: &Loaders<A, COPIED>, meanwhile: impl FnOnce())
+fn sum_copying<A: Operand, F: Mma>(sums: &mut Sums<F>, from: &Loaders<A, COPIED>)
 where
     A::Element: Stage,
 {
@@ -79,7 +77,6 @@ where
     from.a.copy(first_a, 0);
     from.b.copy(first_b, 0);
     arch::commit_copies();
-    meanwhile();
     let mut unfinished = begin_step::<A, F>(sums, 0, None, from);
     for step in 1..from.steps {
         unfinished = begin_step::<A, F>(sums, step, Some(unfinished), from);
@@ -147,11 +144,6 @@ fn own_spot(tile: Tile) -> Spot {
     Spot::new(tile.row + warp() / 2 * 64, tile.column + warp() % 2 * 64, tile.end)
 }
 
-#[inline(always)]
-fn load_factors(epilogue: &Epilogue<Half>, tile: Tile) -> Factors<8> {
-    Fetched::new(epilogue, own_spot(tile), 64).arrive(epilogue.norm)
-}
-
 /// Writes a warp's eight pieces out through `shared`, in which it has room for `slots` at a time.
 #[inline(always)]
 fn write_out<A, F: Mma>(
@@ -212,18 +204,12 @@ where
 {
     let tile = p.tiling.tile();
     let mut sums = Sums::<F>::splat(Registers::splat([Word::from_word(0); 4]));
-    let copies = generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets();
-    let is_early = copies && form.fetches_early();
-    if copies {
-        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile), || {
-            if is_early {
-                parking::put(load_factors(&p.epilogue, tile));
-            }
-        });
+    if generation == Generation::Ampere && p.a.has_whole_packets() && p.b.has_whole_packets() {
+        sum_copying::<A, F>(&mut sums, &Loaders::new(p, tile));
     } else {
         sum_fetching::<A, F>(generation, &mut sums, &Loaders::new(p, tile));
     }
-    let factors = if is_early { parking::take() } else { load_factors(&p.epilogue, tile) };
+    let factors = Fetched::new(&p.epilogue, own_spot(tile), 64).arrive(p.epilogue.norm);
     // The epilogue takes over the stages' memory, which on Turing holds only half of a warp's pieces.
     arch::sync_block();
     let slots = if generation == Generation::Turing { 4 } else { 8 };
